@@ -1,0 +1,1 @@
+"""What repack knows about projects and libraries, as data."""

@@ -1,0 +1,1 @@
+"""Turn official PyPI CUDA wheels into conda packages."""

@@ -1,0 +1,3 @@
+from repack.cli.app import main
+
+main()

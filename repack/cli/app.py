@@ -1,0 +1,57 @@
+"""The `repack` command. Command modules import their workflows late, to keep `--help` quick."""
+
+import signal
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+
+class _ConvertByDefault(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if args and args[0] not in (*self.commands, "--help", "-h", "--version"):
+            args = ["convert", *args]
+        return super().parse_args(ctx, args)
+
+
+app = typer.Typer(
+    cls=_ConvertByDefault,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"repack {version('cuda-repack')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _repack(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Turn official PyPI CUDA wheels into conda packages.
+
+    `convert` is the default command: repack jaxlib==0.4.31 --cuda 12
+    """
+
+
+for _name in ("convert", "plan", "inspect", "verify", "index", "upload", "sync", "yank", "cache"):
+    if find_spec(f"repack.cli.{_name}"):
+        app.command(_name)(getattr(import_module(f"repack.cli.{_name}"), _name))
+
+
+def main() -> None:
+    # Schedulers stop jobs with SIGTERM: clean up as after Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    app(prog_name="repack")

@@ -1,0 +1,108 @@
+"""The two streams: results on stdout, everything else on stderr."""
+
+import json
+import os
+import re
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from repack.errors import RepackError, redact
+from repack.progress import Advance, Progress
+
+if TYPE_CHECKING:
+    import rich.progress
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_COLOURS = {"red": 31, "green": 32, "yellow": 33, "cyan": 36}
+
+
+def _printable(text: str) -> str:
+    """Text from wheels and servers must not steer the terminal."""
+    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", redact(text))
+
+
+def _interactive() -> bool:
+    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return sys.stderr.isatty() and not plain
+
+
+def columns(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [(indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows]
+
+
+class Output(Progress):
+    def __init__(self, *, json: bool = False, quiet: bool = False, verbose: bool = False) -> None:
+        self.json, self.quiet, self.verbose = json, quiet, verbose
+        self._lock = threading.RLock()
+        self._bars: rich.progress.Progress | None = None
+        self._noted: set[str] = set()
+
+    def result(self, lines: Sequence[str], data: object) -> None:
+        """Print `lines`, or `data` under `--json`."""
+        if self.json:
+            print(json.dumps(data, indent=2, default=str))
+        elif lines:
+            print(_printable("\n".join(lines)))
+
+    def error(self, error: RepackError) -> None:
+        self._say("\n  ".join((error.message, *error.details)), "error", "red")
+        if error.hint:
+            self._say("")
+            self._say(error.hint, "hint", "cyan")
+        problem = {"message": error.message, "details": error.details, "hint": error.hint}
+        self.result([], {"error": problem})
+
+    def status(self, text: str) -> None:
+        if not self.quiet:
+            self._say(text)
+
+    def note(self, text: str) -> None:
+        if not self.quiet and text not in self._noted:
+            self._noted.add(text)
+            self._say(text, "note", "yellow")
+
+    def detail(self, text: str) -> None:
+        if self.verbose:
+            self._say(text)
+
+    def _say(self, text: str, label: str = "", colour: str = "") -> None:
+        if label and _interactive():
+            label = f"\x1b[1;{_COLOURS[colour]}m{label}\x1b[0m"
+        with self._lock:
+            print(f"{label}: " * bool(label) + _printable(text), file=sys.stderr, flush=True)
+
+    @contextmanager
+    def task(self, label: str, total: int | None) -> Iterator[Advance]:
+        if self.quiet or not _interactive():
+            yield lambda _amount: None
+            return
+        with self._lock:
+            bars = self._bars = self._bars or _start_bars()
+            task = bars.add_task(_printable(label), total=total)
+        try:
+            yield lambda amount: bars.advance(task, amount)
+        finally:
+            with self._lock:
+                bars.remove_task(task)
+                if not bars.tasks:
+                    bars.stop()
+                    self._bars = None
+
+
+def _start_bars() -> "rich.progress.Progress":
+    from rich import console, progress
+
+    bars = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.DownloadColumn(binary_units=True),
+        console=console.Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
+    bars.start()
+    return bars

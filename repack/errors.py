@@ -1,0 +1,49 @@
+"""The failures that are shown to users."""
+
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+_URL_USERINFO = re.compile(r"(?<=://)[^/\s]*@")
+_URL_QUERY = re.compile(r"((?:://|url: /)[^\s?]*)\?[^\s'\")]+")
+_URL_TOKEN = re.compile(r"(://[^/\s]+/t/)[^/\s]+")
+
+
+def redact(text: str) -> str:
+    """Hide the credentials that a URL in `text` may carry."""
+    text = _URL_USERINFO.sub("****@", text)
+    return _URL_TOKEN.sub(r"\1****", _URL_QUERY.sub(r"\1?****", text))
+
+
+class RepackError(Exception):
+    """A failure with its cause, supporting lines, and what to do about it."""
+
+    def __init__(self, message: str, details: Iterable[str] = (), hint: str | None = None) -> None:
+        self.message = redact(message)
+        self.details = tuple(redact(line) for line in details)
+        self.hint = redact(hint) if hint else None
+        super().__init__(self.message)
+
+
+class UsageError(RepackError):
+    """An option's value cannot be understood."""
+
+
+class IncompleteRelease(RepackError):
+    """Upstream has published only some of a release's wheels."""
+
+
+class NotOffered(RepackError):
+    """The wheel turned out not to be for the requested CUDA major."""
+
+
+class NeedsNewerSystem(RepackError):
+    """The release needs more than the target's CUDA cap or glibc. An older one may fit."""
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """A hint that names the closest choice, or else all of them."""
+    ordered = sorted(choices)
+    if close := get_close_matches(word.lower().strip(), ordered, n=1):
+        return f"Did you mean `{close[0]}`?"
+    return f"Choose from: {', '.join(ordered)}"

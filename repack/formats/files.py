@@ -1,0 +1,85 @@
+"""Files that appear whole or not at all, and scratch folders that never outlive their run."""
+
+import fcntl
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+CHUNK = 1 << 20
+
+_SCRATCH = ".repack-scratch-"
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Errors of `write` carry no file name: give them one."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+
+
+def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
+    temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
+    try:
+        with naming(path), temporary.open("xb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """A folder in `parent` that goes on exit. Those of killed runs go on entry."""
+    parent.mkdir(parents=True, exist_ok=True)
+    sweep_scratch(parent)
+    while True:
+        folder = parent / f"{_SCRATCH}{secrets.token_hex(4)}"
+        folder.mkdir()
+        with _owned(folder, wait=True) as owned:
+            if not owned:  # Another run swept it before we held it.
+                continue
+            try:
+                yield folder
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
+        with suppress(OSError):  # NFS keeps the folder while the lock file is open.
+            folder.rmdir()
+        return
+
+
+def sweep_scratch(parent: Path) -> None:
+    for folder in parent.glob(f"{_SCRATCH}*"):
+        with suppress(OSError), _owned(folder, wait=False) as abandoned:
+            if abandoned:
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _owned(folder: Path, *, wait: bool) -> Iterator[bool]:
+    """The kernel releases the lock when its holder dies, however it dies."""
+    lock = folder / ".lock"
+    try:
+        descriptor = os.open(lock, os.O_CREAT | os.O_RDWR, 0o666)
+    except FileNotFoundError:
+        yield False
+        return
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            held = lock.exists()
+        except BlockingIOError:
+            held = False
+        except OSError:  # No locks on this file system: use our own folder, and sweep no other.
+            held = wait
+        yield held
+    finally:
+        os.close(descriptor)

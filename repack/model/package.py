@@ -1,0 +1,112 @@
+"""Conda packages: what names one, and what a conversion hands back."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from repack.model.target import Target
+
+_BUILD = re.compile(
+    r"(?:cuda(\d+)_)?repack(?:_(py|py3\d+t?|abi3))?((?:_[^_]+)*?)_h([0-9a-f]{7})_(\d+)"
+)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """`[cudaNN_]repack[_PYTHON][_OPTION...]`: builds of one variant replace each other."""
+
+    cuda: int | None
+    python: str | None
+    options: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        cuda = f"cuda{self.cuda}" if self.cuda else None
+        return "_".join(filter(None, (cuda, "repack", self.python, *self.options)))
+
+
+@dataclass(frozen=True)
+class Build:
+    """A build string of ours: `VARIANT_hHASH_NUMBER`."""
+
+    variant: Variant
+    hash: str
+    number: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        """None for the build strings of other tools."""
+        if not (match := _BUILD.fullmatch(text)):
+            return None
+        cuda, python, options, digest, number = match.groups()
+        variant = Variant(int(cuda) if cuda else None, python, tuple(options.split("_")[1:]))
+        return cls(variant, digest, int(number))
+
+    def __str__(self) -> str:
+        return f"{self.variant}_h{self.hash}_{self.number}"
+
+
+@dataclass(frozen=True, order=True)
+class PackageId:
+    """A package's place in a channel."""
+
+    name: str
+    version: str
+    build: str
+    subdir: str
+    subchannel: str = ""
+    """The folder of NVIDIA's libraries that holds it, or empty for the channel itself."""
+
+    @classmethod
+    def from_filename(cls, filename: str, subdir: str, subchannel: str = "") -> Self:
+        """Raises ValueError if `filename` is not `NAME-VERSION-BUILD.conda`."""
+        stem = filename.removesuffix(".conda").removesuffix(".tar.bz2")
+        name, version, build = stem.rsplit("-", 2)
+        return cls(name, version, build, subdir, subchannel)
+
+    @property
+    def stem(self) -> str:
+        return f"{self.name}-{self.version}-{self.build}"
+
+    @property
+    def filename(self) -> str:
+        return f"{self.stem}.conda"
+
+    @property
+    def location(self) -> str:
+        """Relative to the channel."""
+        return "/".join(filter(None, (self.subchannel, self.subdir, self.filename)))
+
+
+@dataclass(frozen=True)
+class Package:
+    """A package that a conversion made, or found already made."""
+
+    id: PackageId
+    path: Path
+    """Where the output channel keeps it. A build that is published elsewhere is not there."""
+    created: bool
+
+
+@dataclass(frozen=True)
+class Install:
+    """How to install one release for one target."""
+
+    project: str
+    version: str
+    target: Target
+    specs: tuple[str, ...]
+    """For a conda client's command line, Python included."""
+    packages: tuple[PackageId, ...]
+    """The builds that a solve must choose, dependencies first."""
+    subchannels: tuple[str, ...] = ()
+    """Folders inside the channel that go before it."""
+
+
+@dataclass(frozen=True)
+class Conversion:
+    packages: tuple[Package, ...]
+    """Dependencies first."""
+    installs: tuple[Install, ...]
+    unavailable: tuple[str, ...] = ()
+    """The cells that `all` covers and upstream does not publish."""

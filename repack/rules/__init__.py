@@ -1,0 +1,1 @@
+"""Decisions, as pure functions: no files, network, clock or environment."""

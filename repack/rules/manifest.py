@@ -1,0 +1,256 @@
+"""The vocabulary of manifests. docs/manifests.md explains each word."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from pathlib import PurePath
+from typing import Literal, Self
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from repack.errors import RepackError, nearest
+from repack.rules import schema
+from repack.rules.probes import Probe
+from repack.rules.rule import Rule
+from repack.rules.versions import check_conda_name, check_conda_spec
+
+FORMAT = 1
+
+
+def expand(template: str, cuda: int | None, version: object = "") -> str:
+    return template.replace("{cuda}", str(cuda)).replace("{version}", str(version))
+
+
+def match_template(template: str, name: str) -> re.Match[str] | None:
+    """Group 1, if the template has `{cuda}`, is the CUDA major that `name` spells."""
+    pattern = re.escape(canonicalize_name(template.strip())).replace(r"\{cuda\}", r"(\d+)")
+    return re.fullmatch(pattern, name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wheel:
+    """A distribution that belongs to every release of the project."""
+
+    name: str
+    also: tuple[str, ...] = ()
+    package: str | None = None
+    role: Literal["cuda", "tied", "shared"] = "cuda"
+    install: bool = True
+    may_lead: bool = False
+    licenses_from: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.package:
+            check_conda_name(expand(self.package, 0))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Extra(Rule):
+    name: str
+    of: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Require(Rule):
+    requirement: str
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        Requirement(expand(self.requirement, 0, 0))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Relax(Rule):
+    name: str
+    to: str
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        SpecifierSet(self.to)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Named(Rule):
+    name: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class CondaSpecs(Rule):
+    on: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for spec in self.on:
+            check_conda_spec(expand(spec, 0, 0))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Libraries(Rule):
+    libraries: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bundled(Libraries):
+    at_least: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        Version(self.at_least or "0")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Files(Rule):
+    files: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dlopen(Files, Libraries):
+    pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provide(Libraries):
+    package: str
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_conda_spec(self.package)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export(Libraries):
+    folder: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Link(Rule):
+    path: str
+    to: str
+    optional: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Add(Rule):
+    path: str
+    text: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Replace(Rule):
+    file: str
+    old: str
+    new: str
+    count: int = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.old or self.count < 1:
+            raise ValueError("`old` must not be empty, and `count` must be at least 1")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    format: int = FORMAT
+    project: str = ""
+    aliases: tuple[str, ...] = ()
+    cuda: tuple[int, ...] = ()
+    cuda_extras: tuple[str, ...] = ()
+    names: Mapping[str, str] = field(default_factory=dict)
+    wheel: tuple[Wheel, ...] = ()
+
+    extra: tuple[Extra, ...] = ()
+    require: tuple[Require, ...] = ()
+    relax: tuple[Relax, ...] = ()
+    omit: tuple[Named, ...] = ()
+    companion: tuple[Named, ...] = ()
+    depend: tuple[CondaSpecs, ...] = ()
+    constrain: tuple[CondaSpecs, ...] = ()
+
+    dlopen: tuple[Dlopen, ...] = ()
+    optional: tuple[Libraries, ...] = ()
+    bundled: tuple[Bundled, ...] = ()
+    provide: tuple[Provide, ...] = ()
+    export: tuple[Export, ...] = ()
+
+    link: tuple[Link, ...] = ()
+    add: tuple[Add, ...] = ()
+    drop: tuple[Files, ...] = ()
+    keep: tuple[Files, ...] = ()
+    replace: tuple[Replace, ...] = ()
+    wrong_hash: tuple[Files, ...] = ()
+
+    probe: tuple[Probe, ...] = ()
+
+    def __post_init__(self) -> None:
+        for package in self.names.values():
+            check_conda_name(package)
+
+    def rules(self) -> dict[str, tuple[Rule, ...]]:
+        """Each word that is in use, with its rules."""
+        values = ((each.name, getattr(self, each.name)) for each in fields(self))
+        return {
+            word: value
+            for word, value in values
+            if isinstance(value, tuple) and value and isinstance(value[0], Rule)
+        }
+
+    def narrowed(self, wheel: str, version: Version, cuda: int | None) -> Self:
+        """Only the rules that apply to one wheel."""
+        kept = {
+            word: tuple(rule for rule in rules if rule.names(wheel) and rule.applies(version, cuda))
+            for word, rules in self.rules().items()
+        }
+        return replace(self, **kept)  # type: ignore[arg-type]
+
+    def extended(self, other: "Manifest") -> Self:
+        """With the rules of `other` added. Its settings, where given, take the place of ours."""
+        added = {word: getattr(self, word) + rules for word, rules in other.rules().items()}
+        return replace(
+            self,
+            aliases=self.aliases + other.aliases,
+            cuda=other.cuda or self.cuda,
+            cuda_extras=other.cuda_extras or self.cuda_extras,
+            names={**self.names, **other.names},
+            wheel=other.wheel or self.wheel,
+            **added,
+        )
+
+    def check_wheel_patterns(self) -> None:
+        known = [
+            canonicalize_name(expand(name, major))
+            for wheel in self.wheel
+            for name in (wheel.name, *wheel.also)
+            for major in self.cuda or (None,)
+        ]
+        for word, rules in self.rules().items():
+            for rule in rules:
+                if not any(map(rule.names, known)):
+                    raise RepackError(
+                        f"a [[{word}]] rule of {self.project} is for the wheel `{rule.wheel}`, "
+                        "which the project does not have",
+                        hint=nearest(rule.wheel, known),
+                    )
+
+
+def parse_manifest(content: bytes, source: PurePath) -> Manifest:
+    table = schema.parse_toml(content, str(source))
+    if (found := table.get("format", FORMAT)) != FORMAT:
+        raise RepackError(
+            f"{source} has format {found!r}, and this repack reads format {FORMAT}",
+            hint=f"Upgrade repack, or write `format = {FORMAT}`",
+        )
+    manifest = schema.load(Manifest, table, str(source))
+    if not manifest.project and (manifest.wheel or manifest.rules()):
+        raise RepackError(
+            f"{source}: `project` is missing",
+            hint='Name the project that the rules are for: project = "NAME"',
+        )
+    return replace(
+        manifest,
+        project=canonicalize_name(manifest.project.strip()),
+        names={canonicalize_name(name.strip()): to for name, to in manifest.names.items()},
+        probe=tuple(replace(probe, folder=source.parent) for probe in manifest.probe),
+    )

@@ -1,0 +1,29 @@
+"""What every rule of a manifest has: where it applies, and why."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    reason: str
+    wheel: str = "*"
+    """A pattern of distribution names."""
+    versions: str = ""
+    cuda: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        SpecifierSet(self.versions)
+
+    def names(self, wheel: str) -> bool:
+        return fnmatchcase(wheel, canonicalize_name(self.wheel.strip()).replace("{cuda}", "*"))
+
+    def applies(self, version: Version, cuda: int | None) -> bool:
+        """A nightly takes the rules of the release that it leads to."""
+        return Version(version.base_version) in SpecifierSet(self.versions) and (
+            cuda is None or not self.cuda or cuda in self.cuda
+        )

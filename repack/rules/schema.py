@@ -1,0 +1,100 @@
+"""TOML text to frozen dataclasses, with errors that say where and what."""
+
+import dataclasses
+import tomllib
+from collections.abc import Mapping
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+
+from repack.errors import RepackError, nearest
+
+T = TypeVar("T")
+
+_KINDS = {str: "text in quotes", int: "a whole number", bool: "true or false", float: "a number"}
+_hints = cache(get_type_hints)
+
+
+def decode_text(content: bytes, source: str) -> str:
+    """A text file as editors save it: UTF-8 or UTF-16, with or without a BOM, any line ends."""
+    encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise RepackError(
+            f"{source}: line {line} is not UTF-8 text", hint="Save the file as UTF-8"
+        ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def parse_toml(content: bytes, source: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(decode_text(content, source))
+    except (ValueError, RecursionError) as error:
+        raise RepackError(
+            f"{source} is not valid TOML: {error}",
+            hint="Text goes in straight quotes, and each key stands once in its table",
+        ) from None
+
+
+def load(kind: type[T], value: object, where: str) -> T:
+    """Check `value` against the annotations of `kind`. In keys, `-` stands for `_`."""
+    return cast(T, _convert(kind, value, where))
+
+
+def _convert(kind: Any, value: object, where: str) -> object:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if kind is Any:
+        return value
+    if origin in (Union, UnionType):
+        return _convert(next(each for each in arguments if each is not NoneType), value, where)
+    if origin is Literal:
+        if (word := value.strip().lower() if isinstance(value, str) else value) in arguments:
+            return word
+        choices = map(str, arguments)
+        raise RepackError(f"{where} cannot be `{value}`", hint=nearest(str(value), choices))
+    if origin is tuple:
+        items = value if isinstance(value, list) else [value]
+        return tuple(
+            _convert(arguments[0], item, f"{where} #{position}")
+            for position, item in enumerate(items, 1)
+        )
+    if origin is Mapping:
+        table = _table(value, where)
+        return {key: _convert(arguments[1], table[key], f"{where}.{key}") for key in table}
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        return _instance(kind, _table(value, where), where)
+    if type(value) is kind or (kind is float and type(value) is int):
+        return value
+    raise RepackError(f"{where} cannot be `{value!r}`", hint=f"It must be {_KINDS[kind]}")
+
+
+def _table(value: object, where: str) -> dict[str, object]:
+    if not isinstance(value, dict):
+        raise RepackError(f"{where} cannot be `{value!r}`", hint="It must be a table of keys")
+    return value
+
+
+def _instance(kind: type, table: dict[str, object], where: str) -> object:
+    # Fields left out of comparisons are filled in by the loader, not by the file.
+    fields = {each.name: each for each in dataclasses.fields(kind) if each.compare}
+    values: dict[str, object] = {}
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if name not in fields:
+            known = (each.replace("_", "-") for each in fields)
+            raise RepackError(f"{where}: unknown key `{key}`", hint=nearest(key, known))
+        if name in values:
+            raise RepackError(f"{where}: `{key}` is given twice", hint="Keep one spelling")
+        values[name] = _convert(_hints(kind)[name], value, f"{where}: {key}")
+    for name, field in fields.items():
+        if name not in values and field.default is field.default_factory is dataclasses.MISSING:
+            key = name.replace("_", "-")
+            raise RepackError(f"{where}: `{key}` is missing", hint=f"Add a line `{key} = ...`")
+    try:
+        return kind(**values)
+    except ValueError as error:
+        raise RepackError(
+            f"{where}: {str(error).splitlines()[0]}", hint="Correct the value"
+        ) from None

@@ -1,0 +1,1 @@
+"""Where wheels, manifests and facts about this machine come from."""
