@@ -1,0 +1,31 @@
+"""`repack index`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from repack.cli.command import command
+from repack.cli.output import Output
+from repack.progress import count
+
+
+@command()
+def index(
+    channel: Annotated[str, typer.Argument(metavar="DIR", help="A folder or s3:// channel.")],
+    out: Output,
+) -> None:
+    """Rebuild a channel's index from its packages. Yanks are kept."""
+    from repack.destinations.folder import Folder
+
+    indexed = Folder(Path(channel)).reindex(out)
+    lines = [f"Indexed {count(indexed.packages, 'package')} in {channel}"]
+    lines += [f"  yanked: {location}" for location in indexed.yanked]
+    lines += [f"  left out: {location}: {cause}" for location, cause in indexed.unreadable]
+    unreadable = [{"location": location, "error": cause} for location, cause in indexed.unreadable]
+    out.result(
+        lines, {"packages": indexed.packages, "yanked": indexed.yanked, "unreadable": unreadable}
+    )
+    if unreadable:
+        out.note("Replace or delete the files that were left out, and run this again")
+        raise typer.Exit(1)

@@ -1,0 +1,37 @@
+"""What every destination can do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from repack.formats.ledger import Mark
+from repack.formats.repodata import Record
+from repack.model.package import PackageId
+from repack.progress import Progress
+
+Files = Sequence[tuple[PackageId, Path]]
+
+
+class Destination(ABC):
+    address: str
+    """For messages."""
+
+    @abstractmethod
+    def builds(self) -> list[PackageId]:
+        """Every build that it holds or ever held, as far as it can remember."""
+
+    @abstractmethod
+    def index(self) -> dict[str, Record]:
+        """What solvers see now, by location."""
+
+    @abstractmethod
+    def publish(self, files: Files, progress: Progress) -> list[PackageId]:
+        """Add the files that it never held, in order, and return those. Overwrites nothing."""
+
+    @abstractmethod
+    def marks(self) -> dict[str, Mark]:
+        """The yanked and pruned builds, by location."""
+
+    @abstractmethod
+    def mark(self, marks: Mapping[str, Mark | None], progress: Progress) -> None:
+        """Yank or prune builds, by location. None takes a yank back."""

@@ -1,0 +1,163 @@
+"""A channel in a folder."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from repack.destinations.base import Files
+from repack.destinations.indexing import Change, Update
+from repack.destinations.stored import Indexed, StoredChannel, describe, read_entry
+from repack.errors import RepackError
+from repack.formats.files import CHUNK, naming
+from repack.formats.repodata import SUBCHANNEL, SUBDIR, Entry
+from repack.model.package import PackageId
+from repack.progress import Progress
+
+_LOCK = ".repack.lock"
+_STAGED = ".repack-part"
+
+
+class Folder(StoredChannel):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.address = str(path)
+
+    def publish(self, files: Files, progress: Progress, *, move: bool = False) -> list[PackageId]:
+        """All or nothing. With no files it still repairs the index."""
+        entries = describe(self._missing(files))
+        if not entries and not (update := self._plan(Change())).writes:
+            self._report(update, progress)  # Nothing to do needs no lock, and no write access.
+            return []
+        with self._locked(progress):
+            new = self._missing([each for each in files if each[0] in entries])
+            update = self._plan(Change({package.location: entries[package] for package in new}))
+            sources = {package.location: path for package, path in new.items()}
+            self._commit({**sources, **update.writes}, progress, link=move)
+        if move:
+            for path in new.values():
+                path.unlink()
+        self._report(update, progress)
+        return list(new)
+
+    def reindex(self, progress: Progress | None = None) -> Indexed:
+        if not self.path.is_dir():
+            raise RepackError(
+                f"{self.path} is not a folder",
+                hint="Name the channel: the folder that holds noarch/ and linux-64/",
+            )
+        return super().reindex(progress)
+
+    def listing(self) -> dict[str, int]:
+        sizes = {}
+        for folder in self._subdirs():
+            for file in _children(self.path / folder):
+                with suppress(FileNotFoundError):
+                    if file.is_file() and not file.name.startswith("."):
+                        sizes[f"{folder}/{file.name}"] = file.stat().st_size
+        return sizes
+
+    def read(self, location: str) -> bytes | None:
+        try:
+            return (self.path / location).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def entry(self, location: str) -> Entry:
+        return read_entry(self.path / location, location)
+
+    def _subdirs(self) -> list[str]:
+        names = [each.name for each in _children(self.path) if each.is_dir()]
+        subdirs = list(filter(SUBDIR.fullmatch, names))
+        for name in filter(SUBCHANNEL.fullmatch, names):
+            inside = (each.name for each in _children(self.path / name) if each.is_dir())
+            subdirs += [f"{name}/{subdir}" for subdir in filter(SUBDIR.fullmatch, inside)]
+        return subdirs
+
+    def _apply(self, change: Change, progress: Progress) -> Update:
+        with self._locked(progress):
+            update = self._plan(change)
+            self._commit(update.writes, progress)
+        return update
+
+    @contextmanager
+    def _locked(self, progress: Progress) -> Iterator[None]:
+        from filelock import FileLock, Timeout
+
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / _LOCK)
+        try:
+            held = lock.acquire(timeout=5)
+        except Timeout:
+            progress.note(f"Waiting for another run that is writing to {self.path}")
+            held = lock.acquire()
+        with held:
+            for folder in ("", *self._subdirs()):
+                for leftover in (self.path / folder).glob(f".*{_STAGED}"):
+                    leftover.unlink()
+            yield
+
+    def _commit(
+        self, writes: Mapping[str, Path | bytes | None], progress: Progress, *, link: bool = False
+    ) -> None:
+        """All that can fail for lack of space or rights happens before the first rename."""
+        with ExitStack() as undo:
+            for location, content in writes.items():
+                if content is not None:
+                    target = self.path / location
+                    _make_folder(target.parent, undo)
+                    undo.callback(_staged(target).unlink, missing_ok=True)
+                    with naming(target):
+                        _stage(content, _staged(target), progress, link)
+            for location, content in writes.items():
+                target = self.path / location
+                if content is None:
+                    target.unlink(missing_ok=True)
+                else:
+                    _staged(target).replace(target)
+
+
+def _children(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return list(entries)
+    except FileNotFoundError:
+        return []
+
+
+def _staged(target: Path) -> Path:
+    return target.with_name(f".{target.name}{_STAGED}")
+
+
+def _make_folder(folder: Path, undo: ExitStack) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent, undo)
+        folder.mkdir()
+        undo.callback(_remove_if_empty, folder)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _stage(content: Path | bytes, staged: Path, progress: Progress, link: bool) -> None:
+    if link and isinstance(content, Path):
+        staged.touch()
+        shutil.copymode(staged, content)  # The mode that the umask gives a new file.
+        staged.unlink()
+        with suppress(OSError):  # Across file systems, copy instead.
+            staged.hardlink_to(content)
+    with staged.open("ab") as file:
+        if isinstance(content, bytes):
+            file.write(content)
+        elif not file.tell():
+            with (
+                content.open("rb") as source,
+                progress.task(content.name, content.stat().st_size) as advance,
+            ):
+                while chunk := source.read(CHUNK):
+                    advance(file.write(chunk))
+        file.flush()
+        os.fsync(file.fileno())

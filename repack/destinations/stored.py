@@ -1,0 +1,100 @@
+"""Channels that are plain files, whose index repack writes itself."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from posixpath import basename, dirname
+
+from repack.destinations.base import Destination, Files
+from repack.destinations.indexing import Change, UnreadablePackage, Update, plan_update
+from repack.errors import RepackError
+from repack.formats import repodata
+from repack.formats.ledger import LEDGER, Mark, parse_ledger
+from repack.formats.repodata import COMPRESSED, REPODATA, Entry, Record, Repodata
+from repack.model.package import PackageId
+from repack.progress import Progress
+
+
+@dataclass(frozen=True)
+class Indexed:
+    """The outcome of rebuilding an index. Locations are relative to the channel."""
+
+    packages: int
+    yanked: tuple[str, ...]
+    unreadable: tuple[tuple[str, str], ...]
+    """The files that were left out, each with the cause."""
+
+
+class StoredChannel(Destination):
+    @abstractmethod
+    def listing(self) -> dict[str, int]:
+        """The size of each file in a subdir."""
+
+    @abstractmethod
+    def read(self, location: str) -> bytes | None: ...
+
+    @abstractmethod
+    def entry(self, location: str) -> Entry: ...
+
+    @abstractmethod
+    def _apply(self, change: Change, progress: Progress) -> Update:
+        """Plan and write, so that no concurrent writer's change is lost."""
+
+    def builds(self) -> list[PackageId]:
+        return sorted(filter(None, map(repodata.identify, {*self.listing(), *self.marks()})))
+
+    def marks(self) -> dict[str, Mark]:
+        return parse_ledger(self.read(LEDGER), f"{self.address}/{LEDGER}")
+
+    def mark(self, marks: Mapping[str, Mark | None], progress: Progress) -> None:
+        self._report(self._apply(Change(marks=marks, adopt=False), progress), progress)
+
+    def index(self) -> dict[str, Record]:
+        records: dict[str, Record] = {}
+        for folder in {dirname(key) for key in self.listing() if basename(key) == REPODATA}:
+            # Clients prefer the compressed copy.
+            compressed = self.read(f"{folder}/{COMPRESSED}")
+            content = repodata.decompress(compressed or b"") or self.read(f"{folder}/{REPODATA}")
+            try:
+                listed = Repodata.parse(content or b"").records
+            except ValueError as error:
+                raise RepackError(
+                    f"{self.address}/{folder}/{REPODATA} is damaged: {error}",
+                    hint="Rebuild it with `repack index`",
+                ) from None
+            records |= {f"{folder}/{name}": record for name, record in listed.items()}
+        return records
+
+    def reindex(self, progress: Progress | None = None) -> Indexed:
+        """Read every package again. Yanks stay, and so do patched records of unchanged files."""
+        update = self._apply(Change(reread=True), progress or Progress())
+        yanked = sorted(key for key, mark in update.marks.items() if mark.state == "yanked")
+        return Indexed(len(update.records), tuple(yanked), tuple(update.unreadable.items()))
+
+    def _plan(self, change: Change) -> Update:
+        return plan_update(self, self.address, change)
+
+    def _missing(self, files: Files) -> dict[PackageId, Path]:
+        held = set(self.builds()) if files else set()
+        return {package: path for package, path in files if package not in held}
+
+    def _report(self, update: Update, progress: Progress) -> None:
+        for location in update.damaged:
+            progress.note(f"{self.address}/{location} was damaged, and is rebuilt")
+        for location, cause in update.unreadable.items():
+            progress.note(f"{location} is left out of the index; replace or delete it: {cause}")
+
+
+def describe(files: Mapping[PackageId, Path]) -> dict[PackageId, Entry]:
+    with ThreadPoolExecutor(4) as pool:
+        entries = pool.map(Entry.read, files.values(), (package.location for package in files))
+        return dict(zip(files, entries, strict=True))
+
+
+def read_entry(path: Path, location: str) -> Entry:
+    try:
+        return Entry.read(path, location)
+    except RepackError as error:
+        raise UnreadablePackage(error.message, error.details, error.hint) from None

@@ -1,0 +1,47 @@
+"""Where a channel's packages came from, kept so that its page needs to read none of them."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+ORIGINS = "repack-origins.json"
+
+_FORMAT = 1
+_DAMAGE = (AttributeError, KeyError, RecursionError, TypeError, ValueError)
+
+
+@dataclass(frozen=True)
+class Origin:
+    project: str
+    wheel: str
+    sha256: str
+    install: tuple[str, ...]
+    """The specs of the install line, on the package that the line is built around."""
+
+    @classmethod
+    def from_about(cls, about: bytes) -> Self | None:
+        """None for the packages of other tools."""
+        try:
+            return cls.from_json(json.loads(about)["extra"]["repack"])
+        except _DAMAGE:
+            return None
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Self:
+        install = tuple(map(str, fields.get("install") or ()))
+        return cls(str(fields["project"]), str(fields["wheel"]), str(fields["sha256"]), install)
+
+
+def parse_origins(content: bytes) -> dict[str, Origin]:
+    """By location. Empty if the file is damaged: `repack index` fills it in again."""
+    try:
+        packages = json.loads(content)["packages"]
+        return {location: Origin.from_json(fields) for location, fields in packages.items()}
+    except _DAMAGE:
+        return {}
+
+
+def dump_origins(origins: Mapping[str, Origin]) -> bytes:
+    document = {"format": _FORMAT, "packages": {key: vars(it) for key, it in origins.items()}}
+    return json.dumps(document, sort_keys=True, separators=(",", ":")).encode() + b"\n"

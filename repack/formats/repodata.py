@@ -1,0 +1,167 @@
+"""`repodata.json`: the index of one subdir of a channel."""
+
+import hashlib
+import io
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import zstandard
+
+from repack.errors import RepackError
+from repack.formats.files import CHUNK
+from repack.formats.origins import Origin
+from repack.model.package import PackageId
+
+Record = dict[str, Any]
+
+REPODATA = "repodata.json"
+COMPRESSED = "repodata.json.zst"
+# Other indexers write these, and clients prefer them: stale ones would hide new packages.
+OTHER_FORMS = (
+    "current_repodata.json",
+    "current_repodata.json.zst",
+    "repodata.jlap",
+    "repodata.json.bz2",
+    "repodata_shards.msgpack.zst",
+)
+LARGEST_INDEX = 1 << 30
+
+SUBDIR = re.compile(r"noarch|(?:linux|osx|win|freebsd|zos|emscripten|wasi)-[a-z0-9_]+")
+SUBCHANNEL = re.compile(r"cuda-libs-[\w.+-]+")
+_FILENAME = re.compile(r"[a-z0-9_][\w.-]*-[\w.+!]+-[\w.+]+\.(?:conda|tar\.bz2)", re.ASCII)
+_SECTIONS = {"packages": ".tar.bz2", "packages.conda": ".conda"}
+
+
+def is_package(filename: str) -> bool:
+    return filename.endswith(tuple(_SECTIONS.values())) and not filename.startswith(".")
+
+
+def identify(location: str) -> PackageId | None:
+    """The build at `[SUBCHANNEL/]SUBDIR/FILE`, or None if that is no package's name."""
+    folder, _, filename = location.rpartition("/")
+    subchannel, _, subdir = folder.rpartition("/")
+    if not _FILENAME.fullmatch(filename):
+        return None
+    return PackageId.from_filename(filename, subdir, subchannel)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What a channel says about one package file."""
+
+    record: Record
+    origin: Origin | None
+
+    @classmethod
+    def read(cls, path: Path, location: str | None = None) -> Self:
+        """With `location`, also check that the file is what its place in a channel says."""
+        from repack.formats.conda import read_info
+
+        info = read_info(path)
+        try:
+            record = json.loads(info["info/index.json"])
+            _check_record(record)
+        except (KeyError, ValueError, RecursionError) as error:
+            raise RepackError(
+                f"{location or path} has no valid info/index.json",
+                [str(error)],
+                hint="Build the package again",
+            ) from None
+        entry = cls(record | _digests(path), Origin.from_about(info.get("info/about.json", b"")))
+        found = entry.id()
+        if location and identify("/".join(location.split("/")[-2:])) != found:
+            raise RepackError(
+                f"{location} holds {found.location}", hint="Give the file that name and folder"
+            )
+        return entry
+
+    def id(self, subchannel: str = "") -> PackageId:
+        name, version, build = (self.record[key] for key in ("name", "version", "build"))
+        return PackageId(name, version, build, self.record.get("subdir", "noarch"), subchannel)
+
+
+def _digests(path: Path) -> Record:
+    md5, sha256, size = hashlib.md5(usedforsecurity=False), hashlib.sha256(), 0
+    with path.open("rb") as file:
+        while chunk := file.read(CHUNK):
+            md5.update(chunk)
+            sha256.update(chunk)
+            size += len(chunk)
+    return {"md5": md5.hexdigest(), "sha256": sha256.hexdigest(), "size": size}
+
+
+def _check_record(record: object) -> None:
+    if not isinstance(record, dict):
+        raise ValueError("a record is not an object")
+    for key in ("name", "version", "build"):
+        if not isinstance(record.get(key), str):
+            raise ValueError(f"a record has no `{key}`")
+    for key in ("depends", "constrains"):
+        if not _is_texts(record.get(key) or []):
+            raise ValueError(f"`{key}` is not a list of texts")
+
+
+def _is_texts(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(each, str) for each in value)
+
+
+@dataclass(frozen=True)
+class Repodata:
+    records: Mapping[str, Record]
+    """By file name."""
+    removed: frozenset[str]
+    """Files that solvers must not see."""
+    rest: Mapping[str, Any]
+    """Every other key, kept as another tool may have written it."""
+
+    @classmethod
+    def empty(cls, subdir: str) -> Self:
+        return cls({}, frozenset(), {"info": {"subdir": subdir}, "repodata_version": 1})
+
+    @classmethod
+    def parse(cls, content: bytes) -> Self:
+        """Raises ValueError if `content` is damaged."""
+        try:
+            document = json.loads(content)
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
+        if not isinstance(document, dict) or not document.keys() & {*_SECTIONS, "info"}:
+            raise ValueError("it is not a channel index")
+        records: dict[str, Record] = {}
+        for name, suffix in _SECTIONS.items():
+            section = document.pop(name, {})
+            if not isinstance(section, dict) or not all(key.endswith(suffix) for key in section):
+                raise ValueError(f"`{name}` is not a table of {suffix} files")
+            records |= section
+        for record in records.values():
+            _check_record(record)
+        removed = document.pop("removed", None) or []
+        if not _is_texts(removed) or not isinstance(document.get("info") or {}, dict):
+            raise ValueError("`removed` or `info` has the wrong type")
+        return cls(records, frozenset(removed), document)
+
+    def dump(self) -> bytes:
+        document = {**self.rest, "removed": sorted(self.removed)}
+        for name, suffix in _SECTIONS.items():
+            document[name] = {key: it for key, it in self.records.items() if key.endswith(suffix)}
+        return json.dumps(document, sort_keys=True, separators=(",", ":")).encode() + b"\n"
+
+
+def compress(content: bytes) -> bytes:
+    return zstandard.ZstdCompressor(level=6, write_checksum=True).compress(content)
+
+
+def decompress(content: bytes) -> bytes:
+    """Empty if `content` is damaged."""
+    unpacked = bytearray()
+    try:
+        with zstandard.ZstdDecompressor().stream_reader(io.BytesIO(content)) as stream:
+            while len(unpacked) <= LARGEST_INDEX and (chunk := stream.read(CHUNK)):
+                unpacked += chunk
+    except zstandard.ZstdError:
+        return b""
+    return bytes(unpacked) if len(unpacked) <= LARGEST_INDEX else b""
