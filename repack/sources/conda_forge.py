@@ -1,0 +1,210 @@
+"""Solve, search and install against conda-forge, or the channels that stand in for it."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from repack.errors import RepackError, UsageError
+from repack.model.target import Target, dotted
+from repack.progress import Advance
+from repack.sources.condarc import Condarc, read_condarc
+
+DEFAULT_CHANNEL = "conda-forge"
+
+Channel = str | Path
+"""A name, a URL or a folder."""
+
+_CHILD = Path(__file__).with_name("rattler_child.py")
+_GLIBC_WHERE_UNKNOWN = "2.28"
+
+
+@dataclass(frozen=True)
+class Record:
+    """A package as a channel's index lists it."""
+
+    name: str
+    version: str
+    build: str
+    subdir: str
+    depends: tuple[str, ...]
+    size: int
+    entry: Mapping[str, Any] = field(repr=False, compare=False)
+
+    @classmethod
+    def from_entry(cls, entry: Mapping[str, Any]) -> Self:
+        identity = entry["name"], entry["version"], entry["build"], entry["subdir"]
+        return cls(*identity, tuple(entry.get("depends", ())), entry.get("size", 0), entry)
+
+
+@dataclass(frozen=True)
+class Solution:
+    records: tuple[Record, ...] = ()
+    explanation: str | None = None
+    """The solver's reason, if there is no solution."""
+
+    @property
+    def solved(self) -> bool:
+        return self.explanation is None
+
+
+@dataclass(frozen=True)
+class CondaChannels:
+    """Channels under strict priority. Each method is one child process, and blocks."""
+
+    cache_dir: Path
+    """repack's cache. Indexes and packages go below `conda/`."""
+    base: Sequence[Channel] = ()
+    """What takes the place of conda-forge."""
+    offline: bool = False
+    first: Sequence[Sequence[Channel]] = ()
+    """Groups that go before `base`. The members of a group act as one channel."""
+
+    def solve(
+        self, target: Target, requests: Sequence[Sequence[str]], *, lowest: bool = False
+    ) -> list[Solution]:
+        """One answer for each list of specs. A channel that cannot be read is an error.
+
+        The target's CUDA holds `cuda-version` to its major and cap; its Python is not added.
+        `lowest` takes the lowest versions of the packages that the specs name.
+        """
+        answers = self._run(
+            action="solve",
+            requests=[list(specs) for specs in requests],
+            platform=target.platform,
+            virtual=_virtual_packages(target),
+            constraints=_cuda_constraint(target),
+            lowest=lowest,
+        )
+        return [
+            Solution(
+                tuple(map(Record.from_entry, each.get("records", ()))), each.get("explanation")
+            )
+            for each in answers
+        ]
+
+    def search(self, target: Target, specs: Sequence[str]) -> list[Record]:
+        """Every record of any channel that matches one of `specs`, lowest version first."""
+        entries = self._run(action="search", specs=list(specs), platform=target.platform)
+        return [Record.from_entry(entry) for entry in entries]
+
+    def install(
+        self,
+        target: Target,
+        prefix: Path,
+        *,
+        cached: Sequence[Record],
+        fresh: Sequence[Record],
+        scratch: Path,
+        advance: Advance,
+    ) -> None:
+        """`fresh` packages are unpacked in `scratch`, so they neither use nor fill the cache."""
+        self._run(
+            advance,
+            action="install",
+            prefix=str(prefix),
+            cached=[record.entry for record in cached],
+            fresh=[record.entry for record in fresh],
+            scratch=str(scratch),
+            platform=target.platform,
+        )
+
+    def _run(self, advance: Advance | None = None, /, **job: Any) -> Any:
+        condarc = read_condarc()
+        groups = [*self.first, *([channel] for channel in self.base or [DEFAULT_CHANNEL])]
+        located = [[_addresses(channel, condarc) for channel in group] for group in groups]
+        job |= {
+            "channels": [[urls[0] for urls in group] for group in located],
+            "mirrors": {urls[0]: urls for group in located for urls in group if len(urls) > 1},
+            "cache": str(self.cache_dir.absolute() / "conda"),
+            "offline": self.offline,
+            "verify": condarc.verifies,
+        }
+        reply = _converse(job, condarc.variables(), advance)
+        if "error" in reply:
+            raise self._explain(job["action"], reply["kind"], reply["error"])
+        return reply["result"]
+
+    def _explain(self, action: str, kind: str, text: str) -> RepackError:
+        lines = [line.strip() for line in text.splitlines() if line.strip()]
+        if kind in ("InvalidMatchSpecError", "PackageNameMatcherParseError"):
+            return UsageError("a conda spec is not valid", lines, hint="Write it like `numpy>=2`")
+        hint = "Check the network, the proxy and `--channel`, and run the command again"
+        if self.offline:
+            hint = "Run the command once without `--offline`, to fill the cache"
+        if action == "install":
+            return RepackError("the packages could not be installed", lines, hint=hint)
+        return RepackError("a conda channel could not be read", lines, hint=hint)
+
+
+def _converse(job: dict[str, Any], variables: dict[str, str], advance: Advance | None) -> Any:
+    with (
+        tempfile.TemporaryFile("w+", errors="replace") as log,
+        subprocess.Popen(
+            [sys.executable, "-P", _CHILD],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            env=variables,
+            text=True,
+            process_group=0,  # Ctrl-C reaches us alone, and we stop the child.
+        ) as child,
+    ):
+        assert child.stdin and child.stdout
+        try:
+            with suppress(BrokenPipeError):
+                print(json.dumps(job), file=child.stdin, flush=True)
+            for line in child.stdout:
+                if "advance" not in (message := json.loads(line)):
+                    return message
+                if advance:
+                    advance(message["advance"])
+        finally:
+            child.kill()
+            child.wait()
+        log.seek(0)
+        raise RepackError(
+            "the conda solver stopped without an answer",
+            log.read().splitlines()[-5:],
+            hint="Check that memory and disk are not full, and run the command again",
+        )
+
+
+def _addresses(channel: Channel, condarc: Condarc) -> tuple[str, ...]:
+    text = str(channel).strip()
+    if "://" in text:
+        return (text.rstrip("/"),)
+    folder = Path(channel).expanduser()
+    if (
+        isinstance(channel, Path)
+        or text.startswith(("/", ".", "~"))
+        or (folder / "noarch").is_dir()
+    ):
+        return (folder.resolve().as_uri(),)
+    return condarc.addresses(text)
+
+
+def _virtual_packages(target: Target) -> dict[str, str]:
+    glibc = os.environ.get("CONDA_OVERRIDE_GLIBC") or platform.libc_ver()[1]
+    packages = {
+        "__unix": "0",
+        "__linux": "5.15",
+        "__glibc": dotted(target.glibc) if target.glibc else glibc or _GLIBC_WHERE_UNKNOWN,
+    }
+    if cuda := target.cuda:
+        packages["__cuda"] = f"{cuda.major}.{99 if cuda.cap is None else cuda.cap}"
+    return packages
+
+
+def _cuda_constraint(target: Target) -> list[str]:
+    if not (cuda := target.cuda):
+        return []
+    above = cuda.major + 1 if cuda.cap is None else f"{cuda.major}.{cuda.cap + 1}"
+    return [f"cuda-version >={cuda.major},<{above}a0"]

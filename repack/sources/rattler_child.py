@@ -1,0 +1,165 @@
+"""Runs one py-rattler job: a JSON line in on stdin, JSON lines out on stdout.
+
+It is a process of its own because py-rattler can crash when its interpreter exits.
+"""
+
+import asyncio
+import json
+import os
+import sys
+import threading
+import warnings
+from pathlib import Path
+from typing import Any
+
+import rattler
+from rattler.exceptions import GatewayError, SolverError
+from rattler.networking.middleware import AddHeadersMiddleware
+
+Job = dict[str, Any]
+
+
+def _send(**message: object) -> None:
+    sys.stdout.write(json.dumps(message) + "\n")
+    sys.stdout.flush()
+
+
+def _refuse(host: str, path: str) -> None:
+    raise ConnectionError(f"{Path(path).name} is not in the cache")
+
+
+def _client(job: Job) -> rattler.Client:
+    if job["offline"]:
+        return rattler.Client([AddHeadersMiddleware(_refuse)])
+    lines = [f"tls-no-verify = {json.dumps(not job['verify'])}", "[mirrors]"]
+    lines += [f"{json.dumps(url)} = {json.dumps(urls)}" for url, urls in job["mirrors"].items()]
+    return rattler.Client.from_config(rattler.Config.from_toml("\n".join(lines)))
+
+
+def _gateway(job: Job) -> rattler.Gateway:
+    config = rattler.SourceConfig(
+        cache_action="force-cache-only" if job["offline"] else "cache-or-fetch"
+    )
+    return rattler.Gateway(Path(job["cache"], "repodata"), config, client=_client(job))
+
+
+async def _sources(job: Job, gateway: rattler.Gateway) -> list[Any]:
+    sources: list[Any] = []
+    for rank, group in enumerate(job["channels"]):
+        if len(group) == 1:
+            sources += group
+        elif present := [url for url in group if await _exists(url, gateway)]:
+            sources.append(rattler.MultiSource(f"group-{rank}", present))
+    return sources
+
+
+async def _exists(url: str, gateway: rattler.Gateway) -> bool:
+    try:
+        await gateway.query([url], ["noarch"], ["python"], recursive=False)
+    except GatewayError as error:
+        if "could not find subdir" in str(error):
+            return False
+        raise
+    return True
+
+
+def _encode(record: rattler.RepoDataRecord) -> Job:
+    return {**json.loads(record.to_json()), "fn": record.file_name, "url": record.url,
+            "channel": record.channel}  # fmt: skip
+
+
+def _decode(record: Job, scratch: Path) -> rattler.RepoDataRecord:
+    index = scratch / "index.json"  # py-rattler reads a record only from a file.
+    index.write_text(json.dumps(record))
+    package = rattler.PackageRecord.from_index_json(
+        index, record.get("size"), record.get("sha256"), record.get("md5")
+    )
+    return rattler.RepoDataRecord(package, record["fn"], record["url"], record["channel"])
+
+
+async def solve(job: Job) -> list[Job]:
+    gateway = _gateway(job)
+    sources = await _sources(job, gateway)
+    virtual = [
+        rattler.GenericVirtualPackage(
+            rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+        )
+        for name, version in job["virtual"].items()
+    ]
+    answers: list[Job] = []
+    for specs in job["requests"]:
+        try:
+            records = await rattler.solve(
+                sources,
+                specs,
+                gateway,
+                [job["platform"], "noarch"],
+                virtual_packages=virtual,
+                constraints=job["constraints"],
+                strategy="lowest-direct" if job["lowest"] else "highest",
+            )
+            answers.append({"records": [_encode(record) for record in records]})
+        except SolverError as error:
+            answers.append({"explanation": str(error)})
+    return answers
+
+
+async def search(job: Job) -> list[Job]:
+    gateway = _gateway(job)
+    found = await gateway.query(
+        await _sources(job, gateway), [job["platform"], "noarch"], job["specs"], recursive=False
+    )
+    records = sorted((record for group in found for record in group), key=lambda r: r.version)
+    return [_encode(record) for record in records]
+
+
+class _Reporter(rattler.InstallerReporter):
+    def __init__(self) -> None:
+        self._received: list[int] = []
+
+    def on_download_start(self, cache_entry: int) -> int:
+        self._received.append(0)
+        return len(self._received) - 1
+
+    def on_download_progress(self, download_idx: int, progress: int, total: int | None) -> None:
+        if (amount := progress - self._received[download_idx]) > 1 << 20 or progress == total:
+            self._received[download_idx] = progress
+            _send(advance=amount)
+
+
+async def install(job: Job) -> None:
+    scratch = Path(job["scratch"])
+    records: list[rattler.RepoDataRecord] = []
+    for step, cache in (("cached", Path(job["cache"], "pkgs")), ("fresh", scratch / "pkgs")):
+        records += [_decode(record, scratch) for record in job[step]]
+        await rattler.install(
+            records,
+            job["prefix"],
+            cache,
+            platform=rattler.Subdir(job["platform"]),
+            execute_link_scripts=False,
+            show_progress=False,
+            client=_client(job),
+            reporter=_Reporter(),  # type: ignore[abstract]  # The other events do nothing.
+        )
+
+
+def _exit_with_parent() -> None:
+    sys.stdin.read()
+    os._exit(1)
+
+
+def main() -> None:
+    job = json.loads(sys.stdin.readline())
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    warnings.simplefilter("ignore")
+    actions: dict[str, Any] = {"solve": solve, "search": search, "install": install}
+    try:
+        _send(result=asyncio.run(actions[job["action"]](job)))
+    except Exception as error:
+        _send(error=str(error), kind=type(error).__name__)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()
