@@ -1,0 +1,162 @@
+"""The `.conda` container: a writer that is streaming and deterministic, and a reader of `info/`."""
+
+import hashlib
+import json
+import tarfile
+import time
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import zstandard
+
+from repack.errors import RepackError
+from repack.options import Compression
+
+PLACEHOLDER = "/opt/anaconda1anaconda2anaconda3"
+LARGEST_INFO = 256 << 20
+
+# Level and window log. Clients refuse a window above 2^27.
+PRESETS: dict[Compression, tuple[int, int]] = {
+    "fast": (3, 24),
+    "balanced": (7, 27),
+    "small": (19, 27),
+}
+
+
+class Tar:
+    """Writes tar members with nothing of this machine in them, and keeps `paths.json`."""
+
+    def __init__(self, stream: IO[bytes], timestamp: int) -> None:
+        self._stream, self._timestamp = stream, timestamp
+        self.paths: dict[str, dict[str, Any]] = {}
+
+    def add(
+        self,
+        path: str,
+        size: int,
+        chunks: Iterable[bytes],
+        *,
+        executable: bool = False,
+        has_prefix: bool = False,
+        sha256: bytes | None = None,
+    ) -> bytes:
+        """Returns the SHA-256. Pass one only if `chunks` fails when its content differs."""
+        header = tarfile.TarInfo(path)
+        header.size, header.mode = size, 0o755 if executable else 0o644
+        self._write_header(header)
+        digest, written = hashlib.sha256(), 0
+        for chunk in chunks:
+            if sha256 is None:
+                digest.update(chunk)
+            self._stream.write(chunk)
+            written += len(chunk)
+        if written != size:
+            raise RepackError(f"{path} changed while it was packed", hint="Run the command again")
+        self._stream.write(bytes(-size % tarfile.BLOCKSIZE))
+        sha256 = sha256 or digest.digest()
+        self._list(path, "hardlink", sha256, size)
+        if has_prefix:
+            self.paths[path] |= {"file_mode": "text", "prefix_placeholder": PLACEHOLDER}
+        return sha256
+
+    def link(self, path: str, target: str) -> None:
+        header = tarfile.TarInfo(path)
+        header.type, header.linkname, header.mode = tarfile.SYMTYPE, target, 0o777
+        self._write_header(header)
+        # micromamba rejects a link without a size, though its target may be another package's.
+        self._list(path, "softlink", hashlib.sha256().digest(), 0)
+
+    def _write_header(self, header: tarfile.TarInfo) -> None:
+        header.mtime = self._timestamp
+        self._stream.write(header.tobuf(tarfile.PAX_FORMAT, "utf-8"))
+
+    def _list(self, path: str, kind: str, sha256: bytes, size: int) -> None:
+        self.paths[path] = {
+            "_path": path,
+            "path_type": kind,
+            "sha256": sha256.hex(),
+            "size_in_bytes": size,
+        }
+
+
+class CondaWriter:
+    """Use `payload` once, then `write_info`. The file must be seekable."""
+
+    def __init__(self, archive: zipfile.ZipFile, stem: str, timestamp: int) -> None:
+        self._archive, self._stem, self._timestamp = archive, stem, timestamp
+        self._paths: Mapping[str, object] = {}
+        archive.writestr(self._entry("metadata.json"), b'{"conda_pkg_format_version": 2}')
+
+    @contextmanager
+    def payload(self, compression: Compression, threads: int, size: int) -> Iterator[Tar]:
+        level, window_log = PRESETS[compression]
+        # One worker or many give the same bytes; none at all (threads=0) gives others.
+        parameters = zstandard.ZstdCompressionParameters.from_level(
+            level,
+            window_log=min(window_log, max(20, (2 * size).bit_length())),
+            enable_ldm=True,
+            threads=max(1, threads),
+            write_checksum=True,
+        )
+        with self._tar("pkg", zstandard.ZstdCompressor(compression_params=parameters)) as tar:
+            yield tar
+        self._paths = tar.paths
+
+    def write_info(self, files: Mapping[str, bytes]) -> None:
+        paths = {"paths": [self._paths[path] for path in sorted(self._paths)], "paths_version": 1}
+        with self._tar("info", zstandard.ZstdCompressor(level=9)) as tar:
+            for path, content in sorted({**files, "paths.json": to_json(paths)}.items()):
+                tar.add(f"info/{path}", len(content), [content])
+
+    @contextmanager
+    def _tar(self, part: str, compressor: zstandard.ZstdCompressor) -> Iterator[Tar]:
+        entry = self._entry(f"{part}-{self._stem}.tar.zst")
+        with self._archive.open(entry, "w", force_zip64=part == "pkg") as member:
+            # Exactly one frame: pixi reads no further.
+            stream = compressor.stream_writer(member, write_size=1 << 18, closefd=False)
+            yield Tar(stream, self._timestamp)
+            stream.write(bytes(2 * tarfile.BLOCKSIZE))
+            stream.close()
+
+    def _entry(self, name: str) -> zipfile.ZipInfo:
+        # A zip can tell the time from 1980 to 2107.
+        moment = min(max(self._timestamp, 315532800), 4323283200)
+        entry = zipfile.ZipInfo(name, time.gmtime(moment)[:6])
+        entry.external_attr = 0o100644 << 16
+        return entry
+
+
+@contextmanager
+def write_conda(file: IO[bytes], stem: str, timestamp: int) -> Iterator[CondaWriter]:
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_STORED) as archive:
+        yield CondaWriter(archive, stem, timestamp)
+
+
+def to_json(value: object) -> bytes:
+    return json.dumps(value, indent=1, sort_keys=True).encode() + b"\n"
+
+
+def read_info(path: Path) -> dict[str, bytes]:
+    """The files of a package's `info/`, keyed like `info/index.json`."""
+    from conda_package_streaming.package_streaming import stream_conda_info
+
+    files, total = {}, 0
+    with path.open("rb") as package:
+        try:
+            for tar, member in stream_conda_info(str(path), package):
+                if member.isfile() and member.name.startswith("info/"):
+                    if (total := total + member.size) > LARGEST_INFO:
+                        raise ValueError("its info/ folder is too large")
+                    files[member.name] = tar.extractfile(member).read()
+            if not isinstance(json.loads(files.get("info/index.json", b"0")), dict):
+                raise ValueError("it has no info/index.json")
+        except Exception as error:  # Each decompressor has error types of its own.
+            raise RepackError(
+                f"{path} is not a readable conda package",
+                [str(error) or type(error).__name__],
+                hint="Remove the file, and build or download it again",
+            ) from None
+    return files

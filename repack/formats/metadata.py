@@ -1,0 +1,88 @@
+"""The text files of a `.dist-info` folder."""
+
+import configparser
+import re
+from collections.abc import Mapping
+
+from packaging.metadata import parse_email
+
+from repack.model.wheel import EntryPoint, Metadata
+
+_REQUIRES_DIST = re.compile(rb"^Requires-Dist:(.*(?:\n[ \t].*)*)\n?", re.I | re.M)
+_OBJECT = re.compile(r"([\w.]+)\s*:\s*([\w.]+)\s*(\[.*\])?")
+_LONGEST_LICENCE_NAME = 100
+
+
+def parse_metadata(content: bytes) -> Metadata:
+    """Raises ValueError if it is unusable."""
+    # Old tools wrote Latin-1 names, which would cost us the field that holds them.
+    raw, unparsed = parse_email(content.decode("utf-8-sig", "replace"))
+    if "name" not in raw or "version" not in raw:
+        raise ValueError("it does not give one Name and one Version")
+    if repeated := {"requires-dist", "requires-python"} & unparsed.keys():
+        raise ValueError(f"its {min(repeated)} cannot be read")
+    urls = {label.lower(): url for label, url in raw.get("project_urls", {}).items()}
+    classified = [
+        each.rpartition(" :: ")[2]
+        for each in raw.get("classifiers", [])
+        if each.startswith("License ::")
+    ]
+    licences = (raw.get("license_expression"), raw.get("license"), " AND ".join(classified))
+    return Metadata(
+        name=raw["name"].strip(),
+        version=raw["version"].strip(),
+        requires=tuple(map(_one_line, raw.get("requires_dist", ()))),
+        extras=tuple(map(_one_line, raw.get("provides_extra", ()))),
+        requires_python=_known(raw.get("requires_python")),
+        summary=_known(raw.get("summary")),
+        license=next(
+            (name for name in map(_known, licences) if name and len(name) <= _LONGEST_LICENCE_NAME),
+            None,
+        ),
+        home=_known(raw.get("home_page"))
+        or urls.get("homepage")
+        or next(iter(urls.values()), None),
+        license_files=tuple(raw.get("license_files", ())),
+    )
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _known(text: str | None) -> str | None:
+    text = _one_line(text or "")
+    return None if text in ("", "UNKNOWN") else text
+
+
+def edit_requirements(content: bytes, edits: Mapping[str, str | None]) -> bytes:
+    """Replace the `Requires-Dist` values in `edits`, or remove those that map to None."""
+
+    def edit(match: re.Match[bytes]) -> bytes:
+        if (old := _one_line(match[1].decode(errors="replace"))) not in edits:
+            return match[0]
+        return f"Requires-Dist: {edits[old]}\n".encode() if edits[old] else b""
+
+    body = re.search(rb"\n\r?\n", content)
+    end = body.start() + 1 if body else len(content)
+    return _REQUIRES_DIST.sub(edit, content[:end]) + content[end:]
+
+
+def parse_entry_points(content: bytes) -> tuple[EntryPoint, ...]:
+    """The commands in `entry_points.txt`. Raises ValueError if it is unusable."""
+    parser = configparser.ConfigParser(delimiters=("=",), interpolation=None, strict=False)
+    parser.optionxform = str  # type: ignore[assignment, method-assign]
+    try:
+        parser.read_string("\n".join(map(str.strip, content.decode("utf-8-sig").splitlines())))
+    except configparser.Error as error:
+        raise ValueError(_one_line(str(error))) from None
+    commands = []
+    for section in filter(parser.has_section, ("console_scripts", "gui_scripts")):
+        for name, value in parser.items(section):
+            match = _OBJECT.fullmatch(value)
+            if not match or not all(map(str.isidentifier, f"{match[1]}.{match[2]}".split("."))):
+                raise ValueError(f"the command {name} is not given as `module:function`")
+            if re.search(r"[/\x00-\x1f]|^\.{0,2}$", name):
+                raise ValueError(f"the command {name!r} would escape bin/")
+            commands.append(EntryPoint(name, match[1], match[2]))
+    return tuple(commands)

@@ -1,0 +1,122 @@
+"""One read of a wheel that finds all that planning needs."""
+
+import calendar
+import re
+import stat
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.version import Version
+
+from repack.formats.elf import MAGIC, BadElf, read_elf
+from repack.formats.files import naming
+from repack.formats.metadata import parse_entry_points, parse_metadata
+from repack.formats.wheel import WheelFile
+from repack.model.wheel import ElfInfo, Member, Metadata, WheelFacts
+
+T = TypeVar("T")
+
+_SHARED_OBJECT = re.compile(r"\.so(\.\d+)*$")
+_LIBRARY_NAME = re.compile(rb"lib[\w+-]{2,60}\.so(?:\.\d+)*")
+_FIRST_ZIP_DAY = calendar.timegm((1980, 1, 2, 0, 0, 0))
+_EARLIEST_ZONE = 14 * 3600
+
+
+def scan(wheel: WheelFile, sha256: str, scratch: Path) -> WheelFacts:
+    metadata = read_metadata(wheel)
+    entry_points = f"{wheel.dist_info}/entry_points.txt"
+    notes: list[str] = []
+    return WheelFacts(
+        sha256=sha256,
+        dist_info=wheel.dist_info,
+        metadata=metadata,
+        members=tuple(_member(wheel, path, scratch, notes) for path in sorted(wheel.members)),
+        entry_points=(
+            _parse(wheel, entry_points, parse_entry_points) if entry_points in wheel.members else ()
+        ),
+        timestamp=_timestamp(wheel),
+        notes=tuple(notes),
+    )
+
+
+def read_metadata(wheel: WheelFile) -> Metadata:
+    found = re.search(rb"(?im)^Wheel-Version:\s*(\d+)", wheel.read(f"{wheel.dist_info}/WHEEL"))
+    if found and found[1] != b"1":
+        raise wheel.fault(f"wheel format {found[1].decode()} is unknown", "Upgrade repack")
+    return _parse(wheel, f"{wheel.dist_info}/METADATA", parse_metadata)
+
+
+def check_identity(filename: str, metadata: Metadata) -> bool:
+    """Whether the wheel is what its file name says."""
+    name, version, _, _ = parse_wheel_filename(filename)
+    try:
+        same_version = Version(Version(metadata.version).public) == Version(version.public)
+    except ValueError:
+        return False
+    return same_version and canonicalize_name(metadata.name) == name
+
+
+def _parse(wheel: WheelFile, path: str, parser: Callable[[bytes], T]) -> T:
+    try:
+        return parser(wheel.read(path))
+    except ValueError as error:
+        raise wheel.fault(f"{path} is unusable: {error}") from None
+
+
+def _timestamp(wheel: WheelFile) -> int:
+    """Zip times have no zone. Assume the earliest, so that today's wheel is not in the future."""
+    try:
+        newest = calendar.timegm(max(entry.date_time for entry in wheel.members.values()))
+    except ValueError:
+        newest = 0
+    return max(newest - _EARLIEST_ZONE, _FIRST_ZIP_DAY)
+
+
+def _member(wheel: WheelFile, path: str, scratch: Path, notes: list[str]) -> Member:
+    entry = wheel.members[path]
+    mode = entry.external_attr >> 16
+    if stat.S_ISLNK(mode):
+        try:
+            return Member(path, entry.file_size, link=wheel.read(path).decode())
+        except UnicodeDecodeError:
+            raise wheel.fault(f"the link {path} has no readable target") from None
+    try:
+        elf = _elf(wheel, path, scratch)
+    except BadElf as error:
+        if _SHARED_OBJECT.search(path):
+            raise wheel.fault(f"{path} is not a valid ELF library ({error})") from None
+        notes.append(f"{path} starts like an ELF file but is not one, and is packed as data")
+        elf = None
+    return Member(path, entry.file_size, stat.S_ISREG(mode) and bool(mode & 0o111), elf)
+
+
+def starts_with(wheel: WheelFile, path: str, prefix: bytes) -> bool:
+    head = b""
+    for chunk in wheel.chunks(path, 2048):
+        if len(head := head + chunk) >= len(prefix):
+            break
+    return head.startswith(prefix)
+
+
+def _elf(wheel: WheelFile, path: str, scratch: Path) -> ElfInfo | None:
+    if not starts_with(wheel, path, MAGIC):
+        return None
+    # The tables lie anywhere in the file, and a deflated stream cannot seek.
+    with naming(scratch), tempfile.TemporaryFile(dir=scratch) as file:
+        file.writelines(wheel.chunks(path))
+        return read_elf(file)
+
+
+def library_names(wheel: WheelFile, path: str) -> set[str]:
+    """Every text in a member that looks like a library's name, as `dlopen` would be given."""
+    names: set[str] = set()
+    tail = b""
+    for chunk in wheel.chunks(path):
+        text = tail + chunk
+        found = (each for each in _LIBRARY_NAME.finditer(text) if each.end() < len(text) - 1)
+        names.update(each[0].decode() for each in found)
+        tail = text[-128:]
+    return names

@@ -1,0 +1,97 @@
+"""A wheel: an archive whose members must match its RECORD."""
+
+import base64
+import csv
+import hashlib
+import io
+import posixpath
+from collections.abc import Iterator
+from functools import cached_property
+
+from packaging.utils import canonicalize_name
+
+from repack.errors import RepackError
+from repack.formats.archive import Archive
+from repack.progress import size_text
+
+LARGEST_TEXT = 64 << 20
+
+UNHASHED = ("RECORD", "RECORD.jws", "RECORD.p7s")
+_ALGORITHMS = ("sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b")
+
+
+def record_hash(digest: bytes, algorithm: str = "sha256") -> str:
+    return f"{algorithm}={base64.urlsafe_b64encode(digest).decode().rstrip('=')}"
+
+
+class WheelFile(Archive):
+    @cached_property
+    def dist_info(self) -> str:
+        project = canonicalize_name(self.name.split("-")[0])
+        folders = {path.split("/")[0] for path in self.members if "/" in path}
+        found = [
+            folder
+            for folder in folders
+            if folder.endswith(".dist-info")
+            and canonicalize_name(folder.removesuffix(".dist-info").rsplit("-", 1)[0]) == project
+        ]
+        if len(found) != 1:
+            raise self.fault(f"it has {len(found)} .dist-info folders for {project}, not one")
+        return found[0]
+
+    def read(self, path: str) -> bytes:
+        """A small member, not yet compared with RECORD."""
+        self.check_small(path)
+        return b"".join(self.chunks(path))
+
+    def check_small(self, path: str) -> None:
+        if path not in self.members:
+            raise self.fault(f"{path} is missing")
+        if self.members[path].file_size > LARGEST_TEXT:
+            raise self.fault(f"{path} is over the limit of {size_text(LARGEST_TEXT)} for text")
+
+    @cached_property
+    def record(self) -> dict[str, str]:
+        """Each listed path with its `algorithm=digest`, which may be empty."""
+        try:
+            text = self.read(f"{self.dist_info}/RECORD").decode("utf-8-sig")
+            rows = [row for row in csv.reader(io.StringIO(text, newline="")) if row]
+            # Some writers leave a comma in a path unquoted, or pad the digest.
+            return {
+                posixpath.normpath(",".join(path)): digest.rstrip("=") for *path, digest, _ in rows
+            }
+        except (ValueError, csv.Error) as error:
+            raise self.fault(f"its RECORD cannot be read ({error})") from None
+
+    def missing(self) -> list[str]:
+        """The files that RECORD vouches for and the archive lacks."""
+        listed = (path for path, digest in self.record.items() if digest)
+        empty = record_hash(hashlib.sha256().digest())  # Some tools list folders so.
+        return [path for path in listed if path not in self.members and self.record[path] != empty]
+
+    def recorded_sha256(self, path: str) -> bytes | None:
+        """What the member's SHA-256 is if `verified` gets to its end."""
+        algorithm, _, digest = self.record.get(path, "").partition("=")
+        try:
+            return base64.urlsafe_b64decode(digest + "==") if algorithm == "sha256" else None
+        except ValueError:
+            return None
+
+    def verified(self, path: str) -> Iterator[bytes]:
+        recorded = self.record.get(path, "")
+        algorithm = recorded.partition("=")[0]
+        if algorithm not in _ALGORITHMS:
+            raise self.mismatch(path, "has no usable hash in RECORD")
+        digest = hashlib.new(algorithm)
+        for chunk in self.chunks(path):
+            digest.update(chunk)
+            yield chunk
+        if (actual := record_hash(digest.digest(), algorithm)) != recorded:
+            raise self.mismatch(path, f"differs from RECORD: expected {recorded}, found {actual}")
+
+    def mismatch(self, path: str, problem: str) -> RepackError:
+        return self.fault(
+            f"{path} {problem}",
+            "If the publisher is known to ship it so, pass --ignore-record-hashes, "
+            "or name the file in a manifest's [[wrong-hash]] rule",
+        )

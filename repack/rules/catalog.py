@@ -1,0 +1,102 @@
+"""All that the manifests know, in one place."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from packaging.utils import canonicalize_name
+
+from repack.errors import RepackError
+from repack.rules.cuda import TOOLKIT, CudaTable
+from repack.rules.manifest import Export, Manifest, Wheel, expand, match_template
+from repack.rules.system import SystemTable
+
+
+@dataclass(frozen=True, kw_only=True)
+class NameTable:
+    format: int
+    revision: int
+    names: Mapping[str, str]
+
+
+def merge_projects(manifests: Iterable[Manifest]) -> dict[str, Manifest]:
+    """Files for one project add up. A project that lists no wheels is the wheel of its name."""
+    projects: dict[str, Manifest] = {}
+    for manifest in manifests:
+        # A user may well call the project by one of its wheels.
+        known = projects.get(manifest.project) or _owner(projects.values(), manifest.project)
+        if known:
+            projects[known.project] = known.extended(manifest)
+        elif manifest.project:
+            projects[manifest.project] = manifest
+    for name, project in projects.items():
+        projects[name] = project = replace(project, wheel=project.wheel or (Wheel(name=name),))
+        project.check_wheel_patterns()
+    return projects
+
+
+def _owner(projects: Iterable[Manifest], distribution: str) -> Manifest | None:
+    return next((each for each in projects if wheel_of(each, distribution)), None)
+
+
+def wheel_of(project: Manifest, distribution: str) -> tuple[Wheel, int | None] | None:
+    """Which of the project's wheels it is, and the CUDA major that its name spells."""
+    for wheel in project.wheel:
+        for template in (wheel.name, *wheel.also):
+            if match := match_template(template, distribution):
+                return wheel, int(match[1]) if match.groups() else None
+    return None
+
+
+@dataclass(frozen=True)
+class Catalog:
+    projects: Mapping[str, Manifest]
+    cuda: CudaTable
+    system: SystemTable
+    curated: NameTable
+    overrides: Mapping[str, str]
+    generated: Callable[[], Mapping[str, str]]
+    """Large, so it is read on first use."""
+
+    def find(self, distribution: str) -> Manifest | None:
+        name = canonicalize_name(distribution)
+        aliased = (each for each in self.projects.values() if name in each.aliases)
+        return _owner(self.projects.values(), name) or next(aliased, None)
+
+    def project_for(self, distribution: str) -> Manifest:
+        return self.find(distribution) or Manifest(
+            project=distribution, wheel=(Wheel(name=distribution),)
+        )
+
+    def conda_name(self, distribution: str) -> str | None:
+        """None if no table has it."""
+        if distribution in self.overrides:
+            return self.overrides[distribution]
+        for project in self.projects.values():
+            if distribution in project.names:
+                return project.names[distribution]
+            if found := wheel_of(project, distribution):
+                return expand(found[0].package or distribution, found[1])
+        return self.curated.names.get(distribution) or self.generated().get(distribution)
+
+    def is_nvidia(self, distribution: str) -> bool:
+        """Whether it is a wheel of NVIDIA's binaries, known to us or not, and no Python package."""
+        if distribution in self.curated.names or self.find(distribution):
+            return False
+        known = distribution == TOOLKIT or self.cuda.by_distribution(distribution)
+        return bool(known) or distribution.startswith("nvidia-")
+
+    def is_cuda(self, distribution: str) -> bool:
+        """Whether cuda.toml must translate it: an NVIDIA wheel that the user has not mapped."""
+        return self.is_nvidia(distribution) and distribution not in self.overrides
+
+    def exports(self, distribution: str) -> list[Export]:
+        project = self.find(distribution)
+        return [rule for rule in project.export if rule.names(distribution)] if project else []
+
+
+def unmapped(wheel: str, requirement: str, name: str) -> RepackError:
+    return RepackError(
+        f"{wheel} requires `{requirement}`, which has no known conda package",
+        hint=f'Map it in a manifest and pass that with --manifest:\n  [names]\n  "{name}" = '
+        '"CONDA-NAME"\nor leave it out with an [[omit]] rule',
+    )

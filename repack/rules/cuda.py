@@ -1,0 +1,147 @@
+"""manifests/cuda.toml: NVIDIA's distributions, their conda packages and their sonames."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from packaging.specifiers import SpecifierSet
+
+from repack.errors import RepackError, nearest
+from repack.model.target import Driver
+from repack.rules.versions import floor
+
+TOOLKIT = "cuda-toolkit"
+
+_SUFFIX = re.compile(r"-cu(\d\d)$")
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Series:
+    major: int
+    capability: str
+    suffixed: bool = False
+    folder: str | None = None
+    whole_toolkit: str | None = None
+
+    def runs_on(self, driver: Driver) -> bool:
+        lowest = tuple(map(int, self.capability.split(".")))
+        return driver.cuda[0] >= self.major and all(gpu.capability >= lowest for gpu in driver.gpus)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Former:
+    package: str
+    before: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Library:
+    name: str
+    package: str
+    also: tuple[str, ...] = ()
+    overlaps: tuple[str, ...] = ()
+    former: Former | None = None
+    extra: str | None = None
+    folder: tuple[str, ...] = ()
+    lib: str = "lib"
+    versioning: Literal["toolkit", "part", "separate"] = "part"
+    longer_version: bool = False
+    loaded: bool = True
+    headers: bool = False
+    sonames: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
+    gone_from: Mapping[str, str] = field(default_factory=dict, hash=False)
+
+    def sonames_for(self, major: int) -> tuple[str, ...]:
+        """Patterns, the main library first."""
+        return self.sonames.get(str(major), self.sonames.get("any", ()))
+
+    def main_soname(self, major: int, versions: SpecifierSet) -> str | None:
+        """What a program gives `dlopen` to use one of these versions."""
+        sonames = self.sonames_for(major) if self.loaded else ()
+        if self.versioning == "separate" and (lowest := floor(versions)):
+            sonames = tuple(each for each in sonames if each.endswith(f".so.{lowest.major}"))
+        return next(iter(sonames), None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CudaTable:
+    format: int
+    revision: int
+    series: tuple[Series, ...]
+    library: tuple[Library, ...]
+
+    @property
+    def majors(self) -> tuple[int, ...]:
+        return tuple(series.major for series in self.series)
+
+    def series_of(self, major: int) -> Series:
+        for series in self.series:
+            if series.major == major:
+                return series
+        raise RepackError(
+            f"this repack does not know CUDA {major}",
+            [f"It knows CUDA {', '.join(map(str, self.majors))}"],
+            hint="Upgrade repack, or add the series and its sonames to manifests/cuda.toml",
+        )
+
+    def by_distribution(self, name: str) -> Library | None:
+        key = _SUFFIX.sub("", name)
+        return next((each for each in self.library if each.name == key), None)
+
+    def named(self, name: str) -> Library:
+        """For a name in a manifest, which must exist."""
+        if library := self.by_distribution(name):
+            return library
+        raise RepackError(
+            f"a manifest names the CUDA library `{name}`, which is unknown",
+            hint=nearest(name, (each.name for each in self.library)),
+        )
+
+    def by_soname(self, soname: str) -> tuple[Library, frozenset[int]] | None:
+        """The library, and the CUDA majors in which it has this soname."""
+        for library in self.library:
+            if majors := [
+                each for each in self.majors if matches(soname, library.sonames_for(each))
+            ]:
+                return library, frozenset(majors)
+        return None
+
+    def by_stem(self, stem: str) -> Library | None:
+        """The library that has a file like `libcublas`, in any version."""
+        for library in self.library:
+            patterns = (each for group in library.sonames.values() for each in group)
+            if matches(stem, (pattern.partition(".so")[0] for pattern in patterns)):
+                return library
+        return None
+
+    def by_folder(self, path: str) -> Library | None:
+        """The library whose wheel installs `path`, which is relative to site-packages."""
+        for library in self.library:
+            if any(f"{path}/".startswith(f"{folder}/") for folder in library.folder):
+                return library
+        return None
+
+    def major_of(self, distribution: str, versions: SpecifierSet) -> int | None:
+        """The CUDA major that a requirement on one of NVIDIA's distributions implies."""
+        if suffix := _SUFFIX.search(distribution):
+            return int(suffix[1])
+        library, lowest = self.by_distribution(distribution), floor(versions)
+        if distribution == TOOLKIT or (library and library.versioning == "toolkit" and lowest):
+            return lowest.major if lowest else None
+        if library and library.versioning != "separate":
+            return min(series.major for series in self.series if not series.suffixed)
+        return None
+
+    def distribution(self, library: Library, major: int) -> str:
+        suffixed = library.versioning == "separate" or self.series_of(major).suffixed
+        return f"{library.name}-cu{major}" if suffixed else library.name
+
+    def newest_for(self, driver: Driver | None, majors: Iterable[int]) -> int | None:
+        usable = (each.major for each in self.series if driver and each.runs_on(driver))
+        return max(set(usable) & set(majors), default=None)
