@@ -1,0 +1,16 @@
+"""Prove that packages find their CUDA, or say why they do not."""
+
+from repack.verify.options import Level, VerifyOptions
+from repack.verify.report import Check, Finding, Report, UsedFile
+from repack.verify.run import verify_install, verify_prefix
+
+__all__ = [
+    "Check",
+    "Finding",
+    "Level",
+    "Report",
+    "UsedFile",
+    "VerifyOptions",
+    "verify_install",
+    "verify_prefix",
+]

@@ -1,0 +1,96 @@
+"""Compile a kernel for an A100 without running it, and read from XLA's log what compiled it.
+
+The argument is `device` for releases that need a driver to show a card, else `topology`.
+"""
+
+import os
+import re
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import repack_probe as probe
+
+CARD = Path(__file__).with_name("card.txtpb")
+ON_DEVICE = sys.argv[1] == "device"
+
+os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
+os.environ.update(
+    JAX_PLATFORMS="cuda" if ON_DEVICE else "cpu",
+    JAX_SKIP_CUDA_CONSTRAINTS_CHECK="1",  # The load probe applies it.
+    TF_CPP_MIN_LOG_LEVEL="0",
+    TF_CPP_MAX_VLOG_LEVEL="2",
+    XLA_PYTHON_CLIENT_PREALLOCATE="false",
+)
+if ON_DEVICE:
+    # A described card also turns off autotuning, which would run kernels. The link is
+    # in the working folder because XLA_FLAGS splits at spaces.
+    Path(CARD.name).symlink_to(CARD)
+    flags = os.environ.get("XLA_FLAGS", "")
+    os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_target_config_filename={CARD.name}"
+
+import jax  # noqa: E402
+import jax.numpy as jnp  # noqa: E402
+
+
+def find_device():
+    if not ON_DEVICE:
+        from jax.experimental import topologies
+
+        topology = topologies.get_topology_desc(
+            platform="cuda", target_config=CARD.read_text(), topology="1x1x1"
+        )
+        return topology.devices[0]
+    with suppress(ImportError):
+        from jax._src import hardware_utils
+
+        hardware_utils.has_visible_nvidia_gpu = lambda: True  # It looks for /dev/nvidia0.
+    return jax.devices()[0]
+
+
+def compile_for(device, options=None):
+    mesh = jax.sharding.Mesh([device], ("x",))
+    sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
+    argument = jax.ShapeDtypeStruct((1024,), jnp.float32, sharding=sharding)
+    kernel = jax.jit(lambda x: jnp.sin(x) + jnp.log1p(x))  # Both come from libdevice.
+    kernel.lower(argument).compile(options)
+
+
+def tools_in_log():
+    """The path and version of each that XLA found."""
+    log = probe.output()
+    programs = re.findall(r"\] Using (.*/(ptxas|nvlink))(?: with version ([\d.]+))?$", log, re.M)
+    found = {name: (path, version or None) for path, name, version in programs}
+    for path in re.findall(r"Linking with libdevice from: (.*)", log):
+        if Path(path).is_file():
+            found["libdevice.10.bc"] = (path, None)
+    return found
+
+
+def main():
+    device = find_device()
+    if device.platform != "gpu":
+        probe.fail(f"the backend is `{device.platform}`, not `gpu`")
+        return
+    failure = None
+    try:
+        compile_for(device)
+        if "nvJitLink options" in probe.output() and "ptxas" not in tools_in_log():
+            # XLA prefers that library, but Pallas and its own fallback still run ptxas.
+            compile_for(device, {"xla_gpu_libnvjitlink_mode": "LIB_NV_JIT_LINK_MODE_DISABLED"})
+    except Exception as error:
+        failure = error
+    found = tools_in_log()
+    for name, (path, version) in found.items():
+        probe.tool(name, path, version)
+    missing = {"ptxas", "libdevice.10.bc"} - set(found)
+    if failure:  # It stopped at one tool, and never looked for the other.
+        missing = {name for name in missing if name.partition(".")[0] in str(failure)}
+        if not missing:
+            raise failure
+    for name in sorted(missing):
+        probe.tool(name, None)
+    probe.proved("a kernel compiled for sm_80")
+
+
+main()

@@ -1,0 +1,108 @@
+"""`repack verify`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from repack.cli.command import ALL_OPTIONS, OutputFolder, command
+from repack.cli.output import Output
+from repack.errors import UsageError
+from repack.options import Options
+
+
+def _flag(name: str, text: str, metavar: str | None = None) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(name, help=text, metavar=metavar)
+    return option
+
+
+@command(*ALL_OPTIONS)
+def verify(
+    specs: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[SPEC|WHEEL]...",
+            help="What to convert and prove. With --prefix: the distributions to check.",
+            show_default=False,
+        ),
+    ] = None,
+    *,
+    output: OutputFolder = Path("channel"),
+    prefix: Annotated[
+        Path | None, _flag("--prefix", "Check this environment instead, read-only.", "ENV")
+    ] = None,
+    level: Annotated[
+        Literal["solve", "static", "full"],
+        _flag("--level", "static is solve, files and linkage, and runs no code."),
+    ] = "full",
+    require_gpu: Annotated[bool, _flag("--require-gpu", "Fail if no kernel can run.")] = False,
+    oldest: Annotated[
+        bool, _flag("--oldest", "Install the lowest CUDA libraries that the pins admit.")
+    ] = False,
+    with_specs: Annotated[
+        list[str] | None, _flag("--with", "Also solve this conda package. Repeatable.", "SPEC")
+    ] = None,
+    keep: Annotated[Path | None, _flag("--keep", "Leave the environment here.", "DIR")] = None,
+    scratch_dir: Annotated[
+        Path | None, _flag("--scratch-dir", "Where to work. Default: in the cache.", "DIR")
+    ] = None,
+    launcher: Annotated[
+        str, _flag("--launcher", 'Runs the gpu check elsewhere: "srun --gpus 1".', "COMMAND")
+    ] = "",
+    options: Options,
+    out: Output,
+) -> None:
+    """Prove that packages find their CUDA, or say why an environment does not."""
+    from repack.verify import VerifyOptions, verify_install, verify_prefix
+    from repack.verify.summary import summarize
+    from repack.workflows.convert import convert
+    from repack.workflows.workspace import Workspace
+
+    choices = VerifyOptions(
+        level=level,
+        require_gpu=require_gpu,
+        oldest=oldest,
+        with_specs=tuple(with_specs or ()),
+        keep=keep,
+        scratch_dir=scratch_dir,
+        launcher=_words(launcher),
+    )
+    workspace = Workspace(options, out)
+    if prefix:
+        for flag, given in (("--oldest", oldest), ("--with", with_specs), ("--keep", keep)):
+            if given:
+                raise UsageError(
+                    f"`{flag}` is for a new environment, and `--prefix` changes nothing",
+                    hint="Leave one of them out",
+                )
+        reports = [verify_prefix(workspace, prefix, choices, specs or ())]
+    elif specs:
+        installs = convert(workspace, specs, output).installs
+        if keep and len(installs) > 1:
+            raise UsageError(
+                f"`--keep` holds one environment, and this command makes {len(installs)}",
+                hint="Ask for one project, Python, CUDA major and platform",
+            )
+        reports = [verify_install(workspace, each, [output], choices) for each in installs]
+    else:
+        raise UsageError(
+            "there is nothing to verify", hint="Give a SPEC, such as NAME==1.0, or `--prefix ENV`"
+        )
+
+    passed = all(report.passed for report in reports)
+    lines = [line for report in reports for line in ("", *summarize(report, whole=out.verbose))]
+    if keep and reports[0].kept:
+        lines.append(f"The environment is in {reports[0].prefix}")
+    out.result(lines[1:], {"passed": passed, "reports": [each.as_json() for each in reports]})
+    if not passed:
+        raise typer.Exit(1)
+
+
+def _words(launcher: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(launcher))
+    except ValueError as error:
+        raise UsageError(
+            f"`--launcher` cannot be split into words: {error}", hint="Close the quotation"
+        ) from None

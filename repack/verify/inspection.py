@@ -1,0 +1,74 @@
+"""All that the checks know about the environment under test and the machine around it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from repack.model.target import Driver, Glibc
+from repack.rules.catalog import Catalog
+from repack.rules.cuda import CudaTable, Library
+from repack.sources.host import detect_driver
+from repack.verify.environment import CondaPackage, Distribution, Environment
+from repack.verify.loader import Host
+from repack.verify.projects import Project
+
+
+@dataclass(frozen=True)
+class Inspection:
+    environment: Environment
+    projects: Sequence[Project]
+    catalog: Catalog
+    variables: Mapping[str, str]
+    """The environment variables of probes."""
+    scratch: Path
+    machine: str
+    own: bool
+    """We made the environment. Otherwise it is the user's, and meant to work on this machine."""
+    glibc: Glibc | None = None
+
+    @cached_property
+    def host(self) -> Host:
+        return Host(self.variables)
+
+    @cached_property
+    def driver(self) -> Driver | None:
+        return detect_driver()
+
+    @cached_property
+    def distributions(self) -> list[Distribution]:
+        """Those of the projects, and all that were converted."""
+        members = {each for project in self.projects for each in project.distributions}
+        return [each for each in self.environment.distributions if each in members or each.origin]
+
+    @cached_property
+    def packages(self) -> list[CondaPackage]:
+        """The conda packages that hold `distributions`, and all that were converted."""
+        holders = set(map(self.environment.package_of, self.distributions))
+        packages = self.environment.packages.values()
+        return [each for each in packages if each.converted or each in holders]
+
+    @cached_property
+    def cuda_packages(self) -> list[CondaPackage]:
+        names = cuda_package_names(self.catalog.cuda)
+        return [each for each in self.environment.packages.values() if each.name in names]
+
+    def cuda_library(self, filename: str) -> Library | None:
+        return self.catalog.cuda.by_stem(stem(filename))
+
+    def from_conda(self, project: Project) -> bool:
+        return any(map(self.environment.package_of, project.distributions))
+
+
+def stem(filename: str) -> str:
+    """`libcudnn` for `libcudnn.so.9.1.0`."""
+    return filename.partition(".so")[0]
+
+
+def cuda_package_names(table: CudaTable) -> set[str]:
+    names = {series.whole_toolkit.split()[0] for series in table.series if series.whole_toolkit}
+    for library in table.library:
+        names |= {library.package, *library.also, *library.overlaps}
+        if library.former:
+            names.add(library.former.package)
+    return names

@@ -1,0 +1,34 @@
+"""The choices that a caller can make about a verification."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from repack.errors import UsageError
+
+Level = Literal["solve", "static", "full"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerifyOptions:
+    level: Level = "full"
+    """`static` is solve, files and linkage: it runs none of the environment's code."""
+    require_gpu: bool = False
+    oldest: bool = False
+    with_specs: tuple[str, ...] = ()
+    """Conda packages that must share the environment."""
+    keep: Path | None = None
+    scratch_dir: Path | None = None
+    launcher: tuple[str, ...] = ()
+    """The words of a command, such as `srun`, that runs the gpu check on another machine."""
+
+    def __post_init__(self) -> None:
+        if self.require_gpu and self.level != "full":
+            raise UsageError(
+                f"the level `{self.level}` runs no kernel, so it cannot require a GPU",
+                hint="Use the level `full`, or do not require a GPU",
+            )
+        if self.keep and self.level == "solve":
+            raise UsageError(
+                "the level `solve` makes no environment to keep", hint="Use the level `static`"
+            )

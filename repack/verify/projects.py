@@ -1,0 +1,89 @@
+"""The CUDA projects in an environment, and the probes that apply to them."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from packaging.version import InvalidVersion, Version
+
+from repack.rules.catalog import Catalog, wheel_of
+from repack.rules.manifest import Manifest
+from repack.rules.probes import Probe, ProbedCheck
+from repack.verify.environment import Distribution, Environment
+
+
+@dataclass(frozen=True)
+class Project:
+    manifest: Manifest
+    distributions: tuple[Distribution, ...]
+    cuda: int | None
+
+    @property
+    def name(self) -> str:
+        return self.manifest.project
+
+    @property
+    def version(self) -> str:
+        namesakes = [each for each in self.distributions if each.name == self.name]
+        return (namesakes or self.distributions)[0].version
+
+    def rules_for(self, distribution: Distribution) -> Manifest:
+        try:
+            version = Version(distribution.version)
+        except InvalidVersion:
+            version = Version("0")
+        return self.manifest.narrowed(distribution.name, version, self.cuda)
+
+    def probes(self, check: ProbedCheck) -> list[Probe]:
+        """With the CUDA major unknown, rules for several majors may apply: a script runs once."""
+        found: dict[object, Probe] = {}
+        for distribution in self.distributions:
+            for probe in self.rules_for(distribution).probe:
+                if probe.check == check:
+                    found[probe.folder / probe.script, probe.arguments] = probe
+        return list(found.values())
+
+    def modules(self) -> list[str]:
+        """What it offers for import at the top level."""
+        pattern = re.compile(r"([A-Za-z]\w*)(?:/__init__\.py|\.py|\.(?:cpython-[\w-]+|abi3)\.so)")
+        paths = (path for each in self.distributions for path in each.record)
+        names = {match[1] for match in map(pattern.fullmatch, paths) if match}
+        return sorted(names - {"benchmarks", "docs", "examples", "setup", "test", "tests"})
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+
+def find_projects(
+    environment: Environment, catalog: Catalog, wanted: Iterable[str] = ()
+) -> list[Project]:
+    """Those with the `wanted` distributions; else all that have a manifest or were converted."""
+    names = {catalog.project_for(name).project for name in wanted}
+    groups: dict[str, tuple[Manifest, list[Distribution]]] = {}
+    for each in environment.distributions:
+        manifest = catalog.project_for(each.origin.get("project") or each.name)
+        if manifest.project in names if names else catalog.find(each.name) or _uses_cuda(each):
+            groups.setdefault(manifest.project, (manifest, []))[1].append(each)
+    return [
+        Project(manifest, tuple(members), _cuda_major(environment, manifest, members))
+        for manifest, members in groups.values()
+    ]
+
+
+def _uses_cuda(distribution: Distribution) -> bool:
+    return bool(distribution.origin.get("cuda") or distribution.origin.get("files"))
+
+
+def _cuda_major(
+    environment: Environment, manifest: Manifest, members: list[Distribution]
+) -> int | None:
+    for each in members:
+        spelled = wheel_of(manifest, each.name)
+        if major := each.origin.get("cuda") or (spelled and spelled[1]):
+            return int(major)
+    if pin := environment.packages.get("cuda-version"):
+        return int(pin.version.partition(".")[0])
+    for each in environment.distributions:
+        if match := re.fullmatch(r"nvidia-.*-cu(\d\d)", each.name):
+            return int(match[1])
+    return None

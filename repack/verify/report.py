@@ -1,0 +1,121 @@
+"""What `verify` found."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+CheckName = Literal["solve", "files", "linkage", "load", "compile", "gpu"]
+Status = Literal["pass", "fail", "skipped"]
+SkipCause = Literal["not-asked", "no-probe", "other-platform", "cannot-run"]
+
+CHECKS: tuple[CheckName, ...] = ("solve", "files", "linkage", "load", "compile", "gpu")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A cause and its fix."""
+
+    message: str
+    hint: str | None = None
+    details: tuple[str, ...] = ()
+    warning: bool = False
+    """It does not fail its check."""
+
+
+@dataclass(frozen=True)
+class UsedFile:
+    """A library or tool that a probe's process really used."""
+
+    name: str
+    path: str
+    """With links resolved."""
+    version: str | None = None
+    built_with: str | None = None
+    version_from: Literal["itself", "package"] | None = None
+
+
+@dataclass(frozen=True)
+class Check:
+    name: CheckName
+    status: Status
+    summary: str
+    """What was proven, or why the check was skipped."""
+    findings: tuple[Finding, ...] = ()
+    used: tuple[UsedFile, ...] = ()
+    skip_cause: SkipCause | None = None
+
+    @classmethod
+    def judged(
+        cls,
+        name: CheckName,
+        proven: str,
+        findings: Iterable[Finding],
+        used: Sequence[UsedFile] = (),
+    ) -> Self:
+        """Passes unless a finding is more than a warning. Findings with one message merge."""
+        unique: dict[str, Finding] = {}
+        for finding in sorted(findings, key=lambda finding: finding.warning):
+            first = unique.get(finding.message, finding)
+            details = tuple(dict.fromkeys(first.details + finding.details))
+            unique[finding.message] = replace(first, details=details)
+        found = tuple(unique.values())
+        if found and not found[0].warning:
+            return cls(name, "fail", found[0].message, found, tuple(used))
+        return cls(name, "pass", proven, found, tuple(used))
+
+    @classmethod
+    def skipped(
+        cls, name: CheckName, cause: SkipCause, reason: str, hint: str | None = None
+    ) -> Self:
+        findings = (Finding(reason, hint, warning=True),) if hint else ()
+        return cls(name, "skipped", reason, findings, skip_cause=cause)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        findings = (Finding(**f | {"details": tuple(f["details"])}) for f in data["findings"])
+        used = (UsedFile(**each) for each in data["used"])
+        head = data["name"], data["status"], data["summary"]
+        return cls(*head, tuple(findings), tuple(used), data["skip_cause"])
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    checks: tuple[Check, ...]
+    """One for each of `CHECKS`, in that order."""
+    prefix: Path | None = None
+    """Where the environment is, or was. None if none was made."""
+    kept: bool = False
+    """The environment is still there."""
+
+    def __getitem__(self, name: CheckName) -> Check:
+        return self.checks[CHECKS.index(name)]
+
+    @property
+    def failures(self) -> tuple[Check, ...]:
+        return tuple(check for check in self.checks if check.status == "fail")
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+    @property
+    def unproven(self) -> tuple[Check, ...]:
+        """The load and compile checks that were asked for and have a probe, but could not run."""
+        checks = (self["load"], self["compile"])
+        return tuple(check for check in checks if check.skip_cause == "cannot-run")
+
+    @property
+    def ran_on_gpu(self) -> bool:
+        return self["gpu"].status == "pass"
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "title": self.title,
+            "passed": self.passed,
+            "ran_on_gpu": self.ran_on_gpu,
+            "prefix": str(self.prefix) if self.prefix else None,
+            "kept": self.kept,
+            "checks": [asdict(check) for check in self.checks],
+        }

@@ -1,0 +1,203 @@
+"""The two ways in: an environment that we make from a channel, and one that exists."""
+
+import os
+import platform
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from repack.errors import RepackError, UsageError
+from repack.formats.files import scratch_folder
+from repack.model.package import Install
+from repack.model.target import parse_glibc
+from repack.progress import count
+from repack.sources.conda_forge import Channel, CondaChannels, Record
+from repack.verify.environment import Environment
+from repack.verify.files import check_files
+from repack.verify.gpu import check_gpu, launch_gpu_check
+from repack.verify.inspection import Inspection
+from repack.verify.installed import check_installed, solve_probe_findings
+from repack.verify.linkage import Linkage
+from repack.verify.options import VerifyOptions
+from repack.verify.projects import find_projects
+from repack.verify.report import CHECKS, Check, Finding, Report, SkipCause
+from repack.verify.runtime import check_compile, check_load
+from repack.verify.solve import check_solve
+from repack.workflows.workspace import Workspace
+
+_DEFAULTS = VerifyOptions()
+_ACTIVATION = ("CONDA_", "PYTHON", "VIRTUAL_ENV", "CUDA_HOME", "CUDA_PATH", "CUDA_ROOT")
+
+
+def verify_install(
+    workspace: Workspace,
+    install: Install,
+    channels: Sequence[Channel],
+    options: VerifyOptions = _DEFAULTS,
+) -> Report:
+    """Solve, install and check one release.
+
+    `channels` hold our packages. They act as one channel, which goes after the install's
+    sub-channels and before conda-forge. A channel that cannot be read is a RepackError.
+    """
+    title = f"{install.project} {install.version} ({install.target})"
+    keep = _check_keep(options.keep) if options.keep else None
+    first = [[_inside(each, name) for each in channels] for name in install.subchannels]
+    settings = workspace.options
+    conda = CondaChannels(
+        workspace.cache_dir, settings.channel, settings.offline, [*first, list(channels)]
+    )
+    solve, records = check_solve(conda, workspace.catalog, install, options)
+    if solve.status == "fail":
+        return Report(title, _completed([solve], "cannot-run", "the solve failed"))
+    if options.level == "solve":
+        return Report(title, _completed([solve], "not-asked", "the level is `solve`"))
+    with _scratch(workspace, options) as scratch:
+        prefix = keep or scratch / "env"
+        _create(workspace, conda, install, records, prefix, scratch)
+        environment = Environment(prefix)
+        inspection = Inspection(
+            environment,
+            find_projects(environment, workspace.catalog, [install.project]),
+            workspace.catalog,
+            {name: text for name, text in os.environ.items() if not name.startswith(_ACTIVATION)},
+            scratch,
+            install.target.machine,
+            own=True,
+            glibc=install.target.glibc,
+        )
+        if _runs_probes(inspection, options):
+            findings = [*solve.findings, *solve_probe_findings(inspection)]
+            solve = Check.judged("solve", solve.summary, findings)
+        checks = _check(workspace, inspection, options, solve)
+    return Report(title, checks, environment.prefix, kept=bool(keep))
+
+
+def verify_prefix(
+    workspace: Workspace,
+    prefix: Path,
+    options: VerifyOptions = _DEFAULTS,
+    names: Sequence[str] = (),
+) -> Report:
+    """Check an environment without changing it, under this process's environment variables.
+
+    `names` are distributions whose projects to check. The default is all that repack knows.
+    """
+    environment = Environment(prefix)
+    catalog, glibc = workspace.catalog, workspace.options.glibc
+    projects = find_projects(environment, catalog, map(canonicalize_name, names))
+    found = {project.name for project in projects}
+    for name in names:
+        if catalog.project_for(canonicalize_name(name)).project not in found:
+            raise RepackError(
+                f"{prefix} does not have {name}", hint="Check the name, or leave it out"
+            )
+    if not projects:
+        raise RepackError(
+            f"{prefix} has no project that repack knows",
+            [f"It knows {', '.join(sorted(catalog.projects))}, and all that it converted"],
+            hint="Name the distribution to check: repack verify NAME --prefix ENV",
+        )
+    with _scratch(workspace, options) as scratch:
+        inspection = Inspection(
+            environment,
+            projects,
+            catalog,
+            dict(os.environ),
+            scratch,
+            environment.machine or platform.machine(),
+            own=False,
+            glibc=parse_glibc(glibc) if glibc else None,
+        )
+        solve = check_installed(inspection, probed=_runs_probes(inspection, options))
+        checks = _check(workspace, inspection, options, solve)
+    title = f"{', '.join(map(str, projects))} in {environment.prefix}"
+    return Report(title, checks, environment.prefix, kept=True)
+
+
+def _runs_probes(inspection: Inspection, options: VerifyOptions) -> bool:
+    return options.level == "full" and inspection.machine == platform.machine()
+
+
+def _check(
+    workspace: Workspace, inspection: Inspection, options: VerifyOptions, solve: Check
+) -> tuple[Check, ...]:
+    done = [solve]
+    if options.level != "solve":
+        linkage = Linkage(inspection)
+        done += [check_files(inspection), linkage.check()]
+    if options.level != "full":
+        return _completed(done, "not-asked", f"the level is `{options.level}`")
+    if not _runs_probes(inspection, options):
+        reason = f"this machine cannot run {inspection.machine} code"
+        *checks, gpu = _completed(done, "other-platform", reason)
+        return (*checks, _required(gpu, options))
+    workspace.progress.status("Running the probes")
+    done += [check_load(inspection, linkage), check_compile(inspection)]
+    if options.launcher:
+        gpu = launch_gpu_check(inspection, options.launcher, workspace.options.manifest)
+    else:
+        gpu = check_gpu(inspection)
+    return (*done, _required(gpu, options))
+
+
+def _completed(done: list[Check], cause: SkipCause, reason: str) -> tuple[Check, ...]:
+    return (*done, *(Check.skipped(name, cause, reason) for name in CHECKS[len(done) :]))
+
+
+def _required(gpu: Check, options: VerifyOptions) -> Check:
+    if gpu.status != "skipped" or not options.require_gpu:
+        return gpu
+    hint = next((finding.hint for finding in gpu.findings), None)
+    return Check.judged("gpu", "", [Finding(f"a GPU is required, but {gpu.summary}", hint)])
+
+
+def _inside(channel: Channel, name: str) -> Channel:
+    return channel / name if isinstance(channel, Path) else f"{channel.rstrip('/')}/{name}"
+
+
+@contextmanager
+def _scratch(workspace: Workspace, options: VerifyOptions) -> Iterator[Path]:
+    """By default beside the package cache, so that files are linked and not copied."""
+    parent = options.scratch_dir or workspace.cache_dir / "conda"
+    with scratch_folder(parent.expanduser().resolve()) as folder:
+        yield folder
+
+
+def _check_keep(folder: Path) -> Path:
+    folder = folder.expanduser().resolve()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{folder} is in the way", hint="Give `--keep` a new or empty folder")
+    return folder
+
+
+def _create(
+    workspace: Workspace,
+    conda: CondaChannels,
+    install: Install,
+    records: Sequence[Record],
+    prefix: Path,
+    scratch: Path,
+) -> None:
+    """Our builds come from the channel's own files each time: those are what is being proven."""
+    ours = {package.name for package in install.packages}
+    label, existed = count(len(records), "package"), prefix.exists()
+    workspace.progress.status(f"Installing {label}")
+    try:
+        with workspace.progress.task("Downloading", None) as advance:
+            conda.install(
+                install.target,
+                prefix,
+                cached=[record for record in records if record.name not in ours],
+                fresh=[record for record in records if record.name in ours],
+                scratch=scratch,
+                advance=advance,
+            )
+    except BaseException:
+        shutil.rmtree(prefix, ignore_errors=True)
+        if existed:
+            prefix.mkdir(exist_ok=True)
+        raise

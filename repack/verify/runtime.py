@@ -1,0 +1,163 @@
+"""The checks that run probes, judged by the files that their processes really used."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from repack.formats.elf import BadElf
+from repack.model.target import Gpu
+from repack.rules.probes import Probe, ProbedCheck
+from repack.verify import diagnosis
+from repack.verify.inspection import Inspection, stem
+from repack.verify.linkage import Linkage, too_new
+from repack.verify.loader import Binary
+from repack.verify.probing import HERE, Event, Outcome, run_probe
+from repack.verify.projects import Project
+from repack.verify.report import Check, Finding, UsedFile
+
+Run = tuple[Project, Outcome]
+
+
+def check_load(inspection: Inspection, linkage: Linkage) -> Check:
+    runs: list[Run] = []
+    for project in inspection.projects:
+        gpus = usable_gpus(inspection, project)
+        for probe in project.probes("load") or [_import_probe(project)]:
+            rest = linkage.cuda_libraries(project)
+            for name in probe.needs_driver:
+                soname = _soname(inspection, project, name)
+                if soname and (path := linkage.search(project, soname)):
+                    rest.setdefault(soname, path)
+            runs.append((project, run_probe(inspection, project, probe, gpus=gpus, also_load=rest)))
+    check = judge(inspection, "load", runs)
+    if check.status != "pass" or any(outcome.proved for _, outcome in runs):
+        return check
+    number = sum(bool(inspection.cuda_library(each.name)) for each in check.used)
+    loaded = f"CUDA libraries loaded: {number}, all from the environment"
+    return replace(check, summary=loaded if number else "it imports, and loads no CUDA library")
+
+
+def check_compile(inspection: Inspection) -> Check:
+    runs = [
+        (project, run_probe(inspection, project, probe, gpus=usable_gpus(inspection, project)))
+        for project in inspection.projects
+        for probe in project.probes("compile")
+    ]
+    return judge(inspection, "compile", runs)
+
+
+def usable_gpus(inspection: Inspection, project: Project) -> tuple[Gpu, ...]:
+    driver, table = inspection.driver, inspection.catalog.cuda
+    if (
+        driver
+        and project.cuda in table.majors
+        and not table.series_of(project.cuda).runs_on(driver)
+    ):
+        return ()
+    return driver.gpus if driver else ()
+
+
+def judge(inspection: Inspection, name: ProbedCheck, runs: list[Run]) -> Check:
+    if not runs:
+        projects = " or ".join(project.name for project in inspection.projects)
+        return Check.skipped(name, "no-probe", f"there is no {name} probe for {projects}")
+    findings: list[Finding] = []
+    used: dict[str, UsedFile] = {}
+    for project, outcome in runs:
+        files = [*_libraries(inspection, project, outcome), *map(_tool, _found(outcome.tools))]
+        from_conda = inspection.from_conda(project)
+        # Causes go before the symptoms that the probe saw.
+        for file in files:
+            stray = diagnosis.stray(inspection, file.name, Path(file.path), from_conda=from_conda)
+            findings += filter(None, [stray])
+            used.setdefault(file.path, file)
+        findings += _unused(inspection, project, outcome, files)
+        findings += outcome.findings
+        if inspection.glibc:
+            inside = filter(inspection.environment.contains, sorted(outcome.mapped))
+            findings += too_new(inspection, filter(None, map(_binary, inside)))
+    proved = "; ".join(dict.fromkeys(each.proved for _, each in runs if each.proved))
+    check = Check.judged(name, proved or "the probe passed", findings, list(used.values()))
+    skipped = next((outcome.skipped for _, outcome in runs if outcome.skipped), None)
+    if skipped and check.status == "pass":
+        return Check.skipped(name, "cannot-run", skipped.message, skipped.hint)
+    return check
+
+
+def _import_probe(project: Project) -> Probe:
+    return Probe(
+        check="load",
+        script="import_modules.py",
+        arguments=tuple(project.modules()),
+        folder=HERE,
+        reason="the project has no load probe",
+    )
+
+
+def _libraries(inspection: Inspection, project: Project, outcome: Outcome) -> Iterator[UsedFile]:
+    """CUDA's libraries, and the C++ runtime of a package that conda must supply it for."""
+    reported = {each["name"]: each for each in outcome.libraries}
+    for path in sorted(outcome.mapped):
+        runtime = inspection.catalog.system.is_inherited(re.sub(r"(\.so\.\d+).*", r"\1", path.name))
+        if not (inspection.cuda_library(path.name) or (runtime and inspection.from_conda(project))):
+            continue
+        binary = _binary(path)
+        file = UsedFile((binary and binary.info.soname) or path.name, str(path))
+        event = reported.get(stem(path.name), {})
+        file = replace(file, built_with=event.get("built_with"))
+        environment = inspection.environment
+        if event.get("version"):
+            file = replace(file, version=event["version"], version_from="itself")
+        elif owner := environment.owner(path) or environment.distribution_of(path):
+            file = replace(file, version=owner.version, version_from="package")
+        yield file
+
+
+def _found(tools: list[Event]) -> list[Event]:
+    return [tool for tool in tools if tool["path"]]
+
+
+def _tool(event: Event) -> UsedFile:
+    file = UsedFile(event["name"], str(Path(event["path"]).resolve()), event["version"])
+    return replace(file, version_from="itself") if file.version else file
+
+
+def _unused(
+    inspection: Inspection, project: Project, outcome: Outcome, files: list[UsedFile]
+) -> Iterator[Finding]:
+    """What the probe asked for and did not get."""
+    loaded = {stem(Path(file.path).name) for file in files}
+    for event in outcome.libraries:
+        name, error = event["name"], event["error"]
+        if name in loaded and error is None:
+            continue
+        soname = _soname(inspection, project, name, event["built_with"]) or f"{name}.so"
+        if name not in loaded and event["version"]:
+            continue  # It is linked statically, or is no library that cuda.toml knows.
+        if finding := name not in loaded and diagnosis.absent(inspection, soname):
+            yield finding
+        else:
+            details = tuple((error or "").splitlines())
+            yield Finding(f"{soname} does not load", "Reinstall it and what it needs", details)
+    for tool in outcome.tools:
+        if not tool["path"]:
+            yield diagnosis.unfound(inspection, tool["name"])
+
+
+def _soname(
+    inspection: Inspection, project: Project, name: str, built_with: str | None = None
+) -> str | None:
+    """The soname of a library such as `libcudnn` for this project."""
+    library = inspection.catalog.cuda.by_stem(name)
+    candidates = library.sonames_for(project.cuda) if library and project.cuda else ()
+    sonames = [each for each in candidates if stem(each) == name]
+    wanted = f"{name}.so.{(built_with or '').partition('.')[0]}"
+    return wanted if wanted in sonames else next(iter(sonames), None)
+
+
+def _binary(path: Path) -> Binary | None:
+    with suppress(BadElf, OSError):
+        return Binary.read(path)
+    return None
