@@ -1,6 +1,5 @@
 """`repack index`"""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,9 +15,9 @@ def index(
     out: Output,
 ) -> None:
     """Rebuild a channel's index from its packages. Yanks are kept."""
-    from repack.destinations.folder import Folder
+    from repack.destinations.address import open_destination
 
-    indexed = Folder(Path(channel)).reindex(out)
+    indexed = open_destination(channel).reindex(out)
     lines = [f"Indexed {count(indexed.packages, 'package')} in {channel}"]
     lines += [f"  yanked: {location}" for location in indexed.yanked]
     lines += [f"  left out: {location}: {cause}" for location, cause in indexed.unreadable]

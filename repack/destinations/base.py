@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from repack.formats.ledger import Mark
@@ -12,9 +13,22 @@ from repack.progress import Progress
 Files = Sequence[tuple[PackageId, Path]]
 
 
+@dataclass(frozen=True)
+class Indexed:
+    """The outcome of rebuilding an index. Locations are relative to the channel."""
+
+    packages: int
+    yanked: tuple[str, ...]
+    unreadable: tuple[tuple[str, str], ...]
+    """The files that were left out, each with the cause."""
+
+
 class Destination(ABC):
     address: str
     """For messages."""
+
+    def check(self, *, subchannels: bool = False, pruning: bool = False) -> None:  # noqa: B027
+        """Refuse, before any work, what it cannot do or has no token for."""
 
     @abstractmethod
     def builds(self) -> list[PackageId]:
@@ -23,6 +37,10 @@ class Destination(ABC):
     @abstractmethod
     def index(self) -> dict[str, Record]:
         """What solvers see now, by location."""
+
+    @abstractmethod
+    def fetch(self, location: str, target: Path, progress: Progress) -> None:
+        """Make a published package readable at `target`."""
 
     @abstractmethod
     def publish(self, files: Files, progress: Progress) -> list[PackageId]:
@@ -35,3 +53,6 @@ class Destination(ABC):
     @abstractmethod
     def mark(self, marks: Mapping[str, Mark | None], progress: Progress) -> None:
         """Yank or prune builds, by location. None takes a yank back."""
+
+    @abstractmethod
+    def reindex(self, progress: Progress | None = None) -> Indexed: ...

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from repack.destinations.base import Files
+from repack.destinations.base import Files, Indexed
 from repack.destinations.indexing import Change, Update
-from repack.destinations.stored import Indexed, StoredChannel, describe, read_entry
+from repack.destinations.stored import StoredChannel, describe, read_entry
 from repack.errors import RepackError
 from repack.formats.files import CHUNK, naming
 from repack.formats.repodata import SUBCHANNEL, SUBDIR, Entry
@@ -63,6 +63,9 @@ class Folder(StoredChannel):
             return (self.path / location).read_bytes()
         except FileNotFoundError:
             return None
+
+    def fetch(self, location: str, target: Path, progress: Progress) -> None:
+        target.symlink_to((self.path / location).absolute())
 
     def entry(self, location: str) -> Entry:
         return read_entry(self.path / location, location)

@@ -11,6 +11,7 @@ from repack.errors import RepackError
 from repack.formats import repodata
 from repack.formats.ledger import LEDGER, Mark, dump_ledger, parse_ledger
 from repack.formats.origins import ORIGINS, dump_origins, parse_origins
+from repack.formats.page import PAGE, is_ours, render_page
 from repack.formats.repodata import COMPRESSED, REPODATA, Entry, Record, Repodata
 from repack.model.package import Build
 
@@ -72,6 +73,7 @@ class _Planner:
         # Each file is read before those that it is made from. So a write that is conditional on
         # what was read never puts older facts over newer ones, and needs no lock.
         self.store, self.change = store, change
+        self.page = store.read(PAGE) or b""
         self.origins_content = store.read(ORIGINS)
         self.subdirs = [
             _Subdir(
@@ -99,13 +101,17 @@ class _Planner:
 
         if update.marks != self.old_marks:
             update.writes[LEDGER] = dump_ledger(update.marks)
-        origins = dump_origins({key: it for key, it in self.origins.items() if key in self.sizes})
+        pruned = {key for key, mark in update.marks.items() if mark.state == "pruned"}
+        kept = self.origins.keys() & self.sizes.keys() - pruned
+        origins = dump_origins({location: self.origins[location] for location in kept})
         if origins != self.origins_content:
             update.writes[ORIGINS] = origins
         update.writes |= indexes
-        for location, mark in update.marks.items():
-            if mark.state == "pruned" and location in self.sizes:
-                update.writes[location] = None
+        if is_ours(self.page):
+            page = render_page(update.records, self.origins, update.marks)
+            if page != self.page:
+                update.writes[PAGE] = page
+        update.writes |= dict.fromkeys(sorted(pruned & self.sizes.keys()))
         return update
 
     def _reindex(self, subdir: _Subdir, files: list[str]) -> dict[str, bytes | None]:

@@ -3,11 +3,10 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from posixpath import basename, dirname
 
-from repack.destinations.base import Destination, Files
+from repack.destinations.base import Destination, Files, Indexed
 from repack.destinations.indexing import Change, UnreadablePackage, Update, plan_update
 from repack.errors import RepackError
 from repack.formats import repodata
@@ -15,16 +14,6 @@ from repack.formats.ledger import LEDGER, Mark, parse_ledger
 from repack.formats.repodata import COMPRESSED, REPODATA, Entry, Record, Repodata
 from repack.model.package import PackageId
 from repack.progress import Progress
-
-
-@dataclass(frozen=True)
-class Indexed:
-    """The outcome of rebuilding an index. Locations are relative to the channel."""
-
-    packages: int
-    yanked: tuple[str, ...]
-    unreadable: tuple[tuple[str, str], ...]
-    """The files that were left out, each with the cause."""
 
 
 class StoredChannel(Destination):

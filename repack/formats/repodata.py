@@ -40,6 +40,12 @@ def is_package(filename: str) -> bool:
     return filename.endswith(tuple(_SECTIONS.values())) and not filename.startswith(".")
 
 
+def in_subdir(location: str) -> bool:
+    *above, subdir, filename = f"/{location}".split("/")
+    nested = len(above) == 2 and SUBCHANNEL.fullmatch(above[1])
+    return bool(SUBDIR.fullmatch(subdir) and (len(above) == 1 or nested) and filename)
+
+
 def identify(location: str) -> PackageId | None:
     """The build at `[SUBCHANNEL/]SUBDIR/FILE`, or None if that is no package's name."""
     folder, _, filename = location.rpartition("/")
@@ -57,27 +63,35 @@ class Entry:
     origin: Origin | None
 
     @classmethod
-    def read(cls, path: Path, location: str | None = None) -> Self:
-        """With `location`, also check that the file is what its place in a channel says."""
+    def peek(cls, path: Path) -> Self:
+        """Reads only the metadata, so the record has no size or hashes."""
         from repack.formats.conda import read_info
 
         info = read_info(path)
         try:
             record = json.loads(info["info/index.json"])
             _check_record(record)
-        except (KeyError, ValueError, RecursionError) as error:
+            entry = cls(record, Origin.from_about(info.get("info/about.json", b"")))
+            package = entry.id()
+            if identify(package.location) != package or not SUBDIR.fullmatch(package.subdir):
+                raise ValueError(f"`{package.location}` cannot be a place in a channel")
+        except (KeyError, TypeError, ValueError, RecursionError) as error:
             raise RepackError(
-                f"{location or path} has no valid info/index.json",
+                f"{path.name} has no valid info/index.json",
                 [str(error)],
                 hint="Build the package again",
             ) from None
-        entry = cls(record | _digests(path), Origin.from_about(info.get("info/about.json", b"")))
-        found = entry.id()
-        if location and identify("/".join(location.split("/")[-2:])) != found:
-            raise RepackError(
-                f"{location} holds {found.location}", hint="Give the file that name and folder"
-            )
         return entry
+
+    @classmethod
+    def read(cls, path: Path, location: str) -> Self:
+        """Also checks that the file is what its place in a channel says."""
+        entry = cls.peek(path)
+        if identify("/".join(location.split("/")[-2:])) != entry.id():
+            raise RepackError(
+                f"{location} holds {entry.id().location}", hint="Give the file that name and folder"
+            )
+        return cls(entry.record | _digests(path), entry.origin)
 
     def id(self, subchannel: str = "") -> PackageId:
         name, version, build = (self.record[key] for key in ("name", "version", "build"))

@@ -1,0 +1,66 @@
+"""From what a user writes after `--to` to a destination."""
+
+import re
+from importlib import import_module
+from pathlib import Path
+from typing import cast
+from urllib.parse import unquote, urlsplit
+
+from repack.destinations.base import Destination
+from repack.destinations.folder import Folder
+from repack.errors import RepackError, UsageError, nearest
+
+_SERVICES = ("anaconda", "artifactory", "prefix", "quetz")
+_FORMS = (
+    "Write a folder, s3://BUCKET/PATH, or KIND+https://HOST/CHANNEL "
+    f"where KIND is one of {', '.join(_SERVICES)}"
+)
+
+
+def open_destination(address: str, base: Path = Path()) -> Destination:
+    """Touches nothing yet. A relative folder is relative to `base`."""
+    address = address.strip()
+    if not address or not address.isprintable():
+        raise UsageError(f"{address!r} is not a destination", hint=_FORMS)
+    if not re.match(r"[a-z][a-z0-9+]*:/", address, re.IGNORECASE):
+        return Folder(base / _expand_home(address))
+    try:
+        url = urlsplit(address)
+        host, _ = url.hostname, url.port
+    except ValueError:
+        raise UsageError(f"`{address}` is not a valid address", hint=_FORMS) from None
+    if url.scheme == "file" and host in (None, "localhost"):
+        return Folder(Path(unquote(url.path)))
+    if "@" in url.netloc or url.query or url.fragment or url.path.startswith("/t/"):
+        raise UsageError(
+            "A destination's address cannot hold credentials, a `?` or a `#`",
+            hint="Give the token in the service's environment variable; see docs/channels.md",
+        )
+    kind, _, scheme = url.scheme.partition("+")
+    path = "/".join(filter(None, url.path.split("/")))
+    if url.scheme == "s3" and host:
+        return _open_s3(url.netloc, path)
+    if scheme not in ("http", "https") or not host or not path:
+        raise UsageError(f"`{address}` is not a destination", hint=_FORMS)
+    if kind not in _SERVICES:
+        raise UsageError(f"`{kind}` is not a kind of destination", hint=nearest(kind, _SERVICES))
+    service = getattr(import_module(f"repack.destinations.{kind}"), kind.title())
+    return cast(Destination, service(f"{scheme}://{url.netloc}", path))
+
+
+def _expand_home(path: str) -> Path:
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise UsageError(f"`{path}` names an unknown user's home", hint=_FORMS) from None
+
+
+def _open_s3(bucket: str, prefix: str) -> Destination:
+    try:
+        from repack.destinations.s3 import S3
+    except ModuleNotFoundError as error:
+        raise RepackError(
+            f"S3 destinations need {error.name}",
+            hint="Install repack with its `s3` extra, or run `pip install boto3` beside it",
+        ) from None
+    return S3(bucket, prefix)

@@ -1,0 +1,192 @@
+"""Requests to a hosted service: retried, streamed, and explained without their token."""
+
+import os
+import secrets
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TypeVar
+from urllib.parse import urlsplit
+
+import requests
+from urllib3.fields import RequestField
+
+from repack.destinations import transfer
+from repack.errors import RepackError
+from repack.formats.files import CHUNK
+from repack.progress import Progress
+
+T = TypeVar("T")
+
+_TIMEOUTS = (30, 300)  # A service may unpack a large package before it answers.
+_TRANSIENT = (408, 429, 500, 502, 503, 504)
+_LONGEST_WAIT = 120
+_AGAIN = "What was published is intact. Run this again to complete it"
+
+
+@dataclass(frozen=True)
+class Token:
+    variable: str
+    header: str
+    scheme: str
+    value: str
+
+    @classmethod
+    def find(cls, *variables: str, header: str = "Authorization", scheme: str = "") -> Self:
+        """From the first of `variables` that is set. Its value is empty if none is."""
+        variable = next((it for it in variables if os.environ.get(it, "").strip()), variables[0])
+        value = os.environ.get(variable, "").strip()
+        if not (value.isascii() and value.isprintable()):
+            raise RepackError(
+                f"{variable} holds a character that no token has", hint="Copy the token again"
+            )
+        return cls(variable, header, scheme, value)
+
+    def __call__(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers[self.header] = f"{self.scheme} {self.value}".strip()
+        return request
+
+    def __repr__(self) -> str:
+        return f"Token({self.variable})"
+
+
+@dataclass(frozen=True)
+class Body:
+    """A file between two runs of bytes. Each iteration starts over, so it can be sent again."""
+
+    path: Path
+    progress: Progress
+    content_type: str = "application/octet-stream"
+    before: bytes = b""
+    after: bytes = b""
+
+    @classmethod
+    def form(
+        cls,
+        path: Path,
+        filename: str,
+        progress: Progress,
+        *,
+        fields: Mapping[str, object] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Self:
+        """Multipart, with the part `file` last. `headers` are that part's own."""
+        boundary, before = secrets.token_hex(16), ""
+        for name, value in (fields or {}).items():
+            field = RequestField(name, b"")
+            field.make_multipart()
+            before += f"--{boundary}\r\n{field.render_headers()}{value}\r\n"
+        file = RequestField("file", b"", filename, headers)
+        file.make_multipart(content_type="application/octet-stream")
+        before += f"--{boundary}\r\n{file.render_headers()}"
+        kind = f"multipart/form-data; boundary={boundary}"
+        return cls(path, progress, kind, before.encode(), f"\r\n--{boundary}--\r\n".encode())
+
+    def __len__(self) -> int:
+        return len(self.before) + self.path.stat().st_size + len(self.after)
+
+    def __iter__(self) -> Iterator[bytes]:
+        yield self.before
+        with transfer.sending(self.path, self.progress) as file:
+            while chunk := file.read(CHUNK):
+                yield chunk
+        yield self.after
+
+
+class _Session(requests.Session):
+    def rebuild_auth(self, prepared_request: Any, response: Any) -> None:
+        # On a redirect to another host, requests drops only `Authorization`.
+        if urlsplit(response.request.url)[:2] != urlsplit(prepared_request.url)[:2]:
+            prepared_request.headers.pop("X-API-Key", None)
+        super().rebuild_auth(prepared_request, response)  # type: ignore[no-untyped-call]
+
+
+class Client:
+    def __init__(self, address: str, token: Token) -> None:
+        self.address, self.token = address, token
+        self._session = _Session()
+        self._session.verify = os.environ.get("SSL_CERT_FILE") or True
+        self._session.auth = token if token.value else None  # Without one, .netrc applies.
+
+    def get(self, url: str, read: Callable[[requests.Response], T], what: str) -> T | None:
+        """None if there is no such thing. `read` raises ValueError for an answer that is wrong."""
+
+        def attempt() -> T | None:
+            with self._session.get(url, stream=True, timeout=_TIMEOUTS) as response:
+                self._check(response, what, (404,))
+                return None if response.status_code == 404 else read(response)
+
+        return self._retrying(attempt, what)
+
+    def send(
+        self, method: str, url: str, what: str, accept: Collection[int] = (), **arguments: Any
+    ) -> requests.Response:
+        """Raises unless the status is a success or is in `accept`."""
+        if isinstance(body := arguments.get("data"), Body):
+            arguments["headers"] = {
+                "Content-Type": body.content_type,
+                **arguments.get("headers", {}),
+            }
+
+        def attempt() -> requests.Response:
+            response = self._session.request(
+                method, url, timeout=_TIMEOUTS, allow_redirects=method == "HEAD", **arguments
+            )
+            self._check(response, what, accept)
+            return response
+
+        return self._retrying(attempt, what)
+
+    def _retrying(self, attempt: Callable[[], T], what: str) -> T:
+        for number in range(transfer.ATTEMPTS):
+            try:
+                return attempt()
+            except _Transient as error:
+                cause, wait = error.args
+            except requests.exceptions.SSLError as error:
+                raise self._error(
+                    what, str(error), "Name your CA bundle in SSL_CERT_FILE"
+                ) from None
+            except (ValueError, LookupError, TypeError) as error:
+                hint = "Check the address: this may be a login page or another kind of server"
+                raise self._error(what, f"The answer makes no sense: {error}", hint) from None
+            except requests.RequestException as error:
+                cause, wait = str(error), 0
+            if number + 1 < transfer.ATTEMPTS:
+                transfer.pause(number, wait)
+        raise self._error(what, f"After {transfer.ATTEMPTS} attempts: {cause}", _AGAIN)
+
+    def _check(self, response: requests.Response, what: str, accept: Collection[int]) -> None:
+        status = response.status_code
+        if 200 <= status < 300 or status in accept:
+            return
+        said = f"{status} {response.reason}"
+        if "html" not in response.headers.get("Content-Type", ""):
+            said += " " + " ".join(self._scrub(response.text).split())[:300]
+        if status in (402, 507) or (status not in (401, 429) and "quota" in said.lower()):
+            message = f"The storage quota of {self.address} is full"
+            hint = "Delete old packages on the service or raise the quota, then run this again"
+        elif status in (401, 403) and not self.token.value:
+            message, hint = f"{self.address} needs a token", f"Set {self.token.variable}"
+        elif status in (401, 403):
+            message = f"{self.address} refused the token in {self.token.variable}"
+            hint = "Check that it has not expired, and that it may write to this channel"
+        elif status == 413:
+            message = f"Cannot {what}: the file is too large for {self.address}"
+            hint = "Raise the server's limit, or build with `--compression small`"
+        elif status in _TRANSIENT:
+            wait = response.headers.get("Retry-After", "")
+            raise _Transient(said, min(int(wait), _LONGEST_WAIT) if wait.isdecimal() else 0)
+        else:
+            raise self._error(what, said, "Check the address, and that the channel exists")
+        raise RepackError(message, [self._scrub(said)], hint)
+
+    def _error(self, what: str, cause: str, hint: str) -> RepackError:
+        return RepackError(f"Cannot {what} at {self.address}", [self._scrub(cause)], hint)
+
+    def _scrub(self, text: str) -> str:
+        return text.replace(self.token.value, "****") if self.token.value else text
+
+
+class _Transient(Exception):
+    """Its arguments are the cause, and the seconds that the server asked us to wait."""
