@@ -1,6 +1,9 @@
 """The `repack` command. Command modules import their workflows late, to keep `--help` quick."""
 
+import os
 import signal
+import sys
+import threading
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Annotated, Any
@@ -54,4 +57,12 @@ for _name in ("convert", "plan", "inspect", "verify", "index", "upload", "sync",
 def main() -> None:
     # Schedulers stop jobs with SIGTERM: clean up as after Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    app(prog_name="repack")
+    try:
+        app(prog_name="repack")
+    except SystemExit as stop:
+        if not stop.code or threading.active_count() == 1:
+            raise
+        # All is cleaned up, but Python would wait for threads that wait for a stalled server.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(int(stop.code))

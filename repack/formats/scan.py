@@ -8,8 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from packaging.utils import canonicalize_name, parse_wheel_filename
-from packaging.version import Version
+from packaging.utils import canonicalize_name, canonicalize_version, parse_wheel_filename
 
 from repack.formats.elf import MAGIC, BadElf, read_elf
 from repack.formats.files import naming
@@ -46,17 +45,16 @@ def read_metadata(wheel: WheelFile) -> Metadata:
     found = re.search(rb"(?im)^Wheel-Version:\s*(\d+)", wheel.read(f"{wheel.dist_info}/WHEEL"))
     if found and found[1] != b"1":
         raise wheel.fault(f"wheel format {found[1].decode()} is unknown", "Upgrade repack")
-    return _parse(wheel, f"{wheel.dist_info}/METADATA", parse_metadata)
-
-
-def check_identity(filename: str, metadata: Metadata) -> bool:
-    """Whether the wheel is what its file name says."""
-    name, version, _, _ = parse_wheel_filename(filename)
-    try:
-        same_version = Version(Version(metadata.version).public) == Version(version.public)
-    except ValueError:
-        return False
-    return same_version and canonicalize_name(metadata.name) == name
+    metadata = _parse(wheel, f"{wheel.dist_info}/METADATA", parse_metadata)
+    name, version, _, _ = parse_wheel_filename(wheel.name)
+    # Some publishers give the local label in only one of the two places.
+    stated = canonicalize_name(metadata.name), canonicalize_version(metadata.version.split("+")[0])
+    if stated != (name, canonicalize_version(version.public)):
+        raise wheel.fault(
+            f"its METADATA says that it is {metadata.name} {metadata.version}",
+            "Give the file its original name",
+        )
+    return metadata
 
 
 def _parse(wheel: WheelFile, path: str, parser: Callable[[bytes], T]) -> T:

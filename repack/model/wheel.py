@@ -62,6 +62,11 @@ class Metadata:
     home: str | None = None
     license_files: tuple[str, ...] = ()
 
+    def about(self) -> dict[str, str]:
+        """Under the keys of conda's about.json."""
+        fields = {"summary": self.summary, "license": self.license, "home": self.home}
+        return {key: value for key, value in fields.items() if value}
+
 
 @dataclass(frozen=True)
 class EntryPoint:

@@ -30,7 +30,7 @@ def merge_projects(manifests: Iterable[Manifest]) -> dict[str, Manifest]:
             projects[manifest.project] = manifest
     for name, project in projects.items():
         projects[name] = project = replace(project, wheel=project.wheel or (Wheel(name=name),))
-        project.check_wheel_patterns()
+        project.check_wheels()
     return projects
 
 

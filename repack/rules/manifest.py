@@ -218,7 +218,17 @@ class Manifest:
             **added,
         )
 
-    def check_wheel_patterns(self) -> None:
+    def check_wheels(self) -> None:
+        if sum(wheel.role == "cuda" for wheel in self.wheel) != 1:
+            raise RepackError(
+                f"exactly one [[wheel]] of {self.project} must carry the CUDA pins",
+                hint='Give the others `role = "tied"` or `role = "shared"`',
+            )
+        if not self.cuda and any("{cuda}" in wheel.name for wheel in self.wheel):
+            raise RepackError(
+                f"a wheel of {self.project} has {{cuda}} in its name, and no majors are listed",
+                hint="Add a line such as `cuda = [12, 13]` above the first table",
+            )
         known = [
             canonicalize_name(expand(name, major))
             for wheel in self.wheel

@@ -7,6 +7,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from repack.errors import RepackError
+
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
@@ -27,3 +29,10 @@ class Rule:
         return Version(version.base_version) in SpecifierSet(self.versions) and (
             cuda is None or not self.cuda or cuda in self.cuda
         )
+
+
+def unused(wheel: str, word: str, what: str) -> RepackError:
+    return RepackError(
+        f"{wheel}: the [[{word}]] rule for `{what}` matches nothing",
+        hint="Correct the rule, or limit it with `versions`, `cuda` or `wheel`",
+    )

@@ -106,3 +106,16 @@ def _clauses(specifier: Specifier, longer: bool) -> list[str]:
         following = Version(_series(version, (*version.release[:-1], version.release[-1] + 1)))
         return [_before(following) if operator == "<=" else f">={following}"]
     return [operator + text]
+
+
+def same_abi(version: Version) -> SpecifierSet:
+    """This version or a newer one that can stand in for it. Before 1.0, a minor may break."""
+    following = version.major + 1 if version.major else f"0.{version.minor + 1}"
+    return SpecifierSet(f">={version.base_version},<{following}")
+
+
+def conda_spec(
+    package: str, specifiers: SpecifierSet, build: str = "", *, longer: bool = False
+) -> str:
+    versions = conda_range(specifiers, longer=longer) or "*" * bool(build)
+    return " ".join(filter(None, (package, versions, build)))

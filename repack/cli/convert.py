@@ -1,0 +1,114 @@
+"""`repack SPEC`."""
+
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+import typer
+
+from repack.cli.command import ALL_OPTIONS, OutputFolder, command
+from repack.cli.output import Output, columns
+from repack.model.package import Install
+from repack.model.target import Target, dotted
+from repack.options import Client, Options
+
+Specs = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="SPEC|WHEEL...", help="Such as NAME==1.2.3, or a .whl file."),
+]
+RequirementFiles = Annotated[
+    list[Path] | None,
+    typer.Option("--requirement", "-r", metavar="FILE", help="Also take the specs in this file."),
+]
+
+
+def all_specs(specs: list[str] | None, files: list[Path] | None) -> list[str]:
+    from repack.workflows.specs import read_requirements
+
+    return [*(specs or ()), *(spec for file in files or () for spec in read_requirements(file))]
+
+
+def target_data(target: Target) -> dict[str, Any]:
+    return {
+        "python": str(target.python),
+        "platform": target.platform,
+        "cuda": target.cuda and str(target.cuda),
+        "glibc": target.glibc and dotted(target.glibc),
+    }
+
+
+@command(*ALL_OPTIONS)
+def convert(
+    specs: Specs = None,
+    requirement: RequirementFiles = None,
+    output: OutputFolder = Path("channel"),
+    install_with: Annotated[
+        Client | None,
+        typer.Option(help="The client for the install line. Default: the one on PATH."),
+    ] = None,
+    *,
+    options: Options,
+    out: Output,
+) -> None:
+    """Convert wheels into conda packages in a local channel."""
+    from repack.workflows import convert as workflow
+    from repack.workflows.workspace import Workspace
+
+    output = output.expanduser().resolve()
+    done = workflow.convert(Workspace(options, out), all_specs(specs, requirement), output)
+    if not any(package.created for package in done.packages):
+        out.status("Nothing to do: the channel has every package")
+    client = install_with or next(filter(shutil.which, get_args(Client)), "conda")
+    commands = {each: _install_line(client, each, output, options) for each in done.installs}
+
+    rows = [
+        ("+" if each.created else "=", each.id.name, each.id.version, each.id.build, each.id.subdir)
+        for each in sorted(done.packages, key=lambda package: package.id)
+    ]
+    several_platforms = len({install.target.platform for install in done.installs}) > 1
+    lines = columns(
+        [(f"{mark} {name}", *rest[: 2 + several_platforms]) for mark, name, *rest in rows], " "
+    )
+    if done.unavailable:
+        lines += ["", "Not published upstream:", *(f"  {cell}" for cell in done.unavailable)]
+    lines += ["", "Install with:"] * bool(commands)
+    for install, line in commands.items():
+        label = f"  # {install.project} {install.version} for {install.target}"
+        lines += [label] * (len(commands) > 1) + [f"  {line}"]
+    out.result(
+        lines,
+        {
+            "channel": output,
+            "packages": [
+                {**asdict(each.id), "path": each.path, "created": each.created}
+                for each in done.packages
+            ],
+            "installs": [
+                {
+                    "project": install.project,
+                    "version": install.version,
+                    "target": target_data(install.target),
+                    "channels": _channels(install, output, options),
+                    "specs": install.specs,
+                    "command": line,
+                }
+                for install, line in commands.items()
+            ],
+            "unavailable": done.unavailable,
+        },
+    )
+
+
+def _channels(install: Install, output: Path, options: Options) -> list[str]:
+    from repack.errors import redact
+    from repack.rules.install_line import CONDA_FORGE, channel_address
+
+    ours = [*(output / name for name in install.subchannels), output]
+    return [*map(channel_address, ours), *map(redact, options.channel or [CONDA_FORGE])]
+
+
+def _install_line(client: Any, install: Install, output: Path, options: Options) -> str:
+    from repack.rules.install_line import install_line
+
+    return install_line(client, install.project, _channels(install, output, options), install.specs)

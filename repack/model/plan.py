@@ -1,0 +1,110 @@
+"""Everything that will be in a package, decided before a byte is written."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from repack.model.package import Build, PackageId, Variant
+from repack.model.wheel import WheelRef
+
+# Where a package for any Python is planned to lie. Only the depth matters.
+ANY_SITE_PACKAGES = "lib/python3/site-packages"
+
+
+@dataclass(frozen=True)
+class Pin:
+    spec: str
+    reason: str
+    kind: Literal["depends", "constrains"] = "depends"
+    upstream: str | None = None
+    """What `--pins exact` would give, where that differs."""
+    wheel: str | None = None
+    """The requirement for a wheel that could stand in for the conda package."""
+
+    @property
+    def name(self) -> str:
+        return self.spec.partition(" ")[0]
+
+
+@dataclass(frozen=True)
+class Relink:
+    search_path: tuple[str, ...]
+    renames: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Replacement:
+    old: str
+    new: str
+    count: int
+
+
+@dataclass(frozen=True)
+class File:
+    """One file of a package. It comes from `member`, `content` or `link`."""
+
+    path: str
+    """Relative to the prefix."""
+    member: str | None = None
+    content: bytes | None = None
+    link: str | None = None
+    executable: bool = False
+    script: bool = False
+    """A first line of `#!python` is pointed at the prefix's Python."""
+    relink: Relink | None = None
+    replacements: tuple[Replacement, ...] = ()
+    requirement_edits: tuple[tuple[str, str | None], ...] = ()
+
+
+@dataclass(frozen=True)
+class Licence:
+    wheel: WheelRef
+    member: str
+    name: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    project: str
+    wheel: WheelRef
+    name: str
+    version: str
+    variant: Variant
+    hash: str
+    subdir: str
+    subchannel: str = ""
+    site_packages: str | None = None
+    """None for a package that is no Python distribution."""
+    dist_info: str | None = None
+    timestamp: int
+    pins: tuple[Pin, ...]
+    files: tuple[File, ...]
+    size: int
+    """Of the wheel's members that it takes, unpacked."""
+    licences: tuple[Licence, ...]
+    about: dict[str, str]
+    changes: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    dlopen: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """Paths, each with the sonames that it loads at run time."""
+    optional: tuple[str, ...] = ()
+    optional_links: tuple[str, ...] = ()
+    wrong_hashes: tuple[str, ...] = ()
+    """Patterns of members that may differ from RECORD."""
+    install: tuple[str, ...] = ()
+    """The specs that install its release, if it carries the release's CUDA pins."""
+    companions: tuple[str, ...] = ()
+    """Requirements that must be converted with it."""
+
+    @property
+    def noarch(self) -> bool:
+        return self.site_packages == ANY_SITE_PACKAGES
+
+    def packaged(self, path: str) -> str:
+        """Where the archive holds the file that is installed at `path`."""
+        if self.noarch and path.startswith(ANY_SITE_PACKAGES + "/"):
+            return "site-packages" + path.removeprefix(ANY_SITE_PACKAGES)
+        return path
+
+    def id(self, number: int) -> PackageId:
+        build = str(Build(self.variant, self.hash, number))
+        return PackageId(self.name, self.version, build, self.subdir, self.subchannel)

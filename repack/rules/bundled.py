@@ -1,0 +1,94 @@
+"""Copies of NVIDIA's libraries inside a wheel, and which of them a conda package can replace."""
+
+import posixpath
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from repack.model.wheel import Member
+from repack.rules.cuda import CudaTable, Library, matches
+from repack.rules.manifest import Manifest
+from repack.rules.requirements import Need
+from repack.rules.rule import unused
+from repack.rules.versions import same_abi
+
+# auditwheel and torch add -HASH to a name, torchvision adds .HASH.
+_NAME = re.compile(r"(lib.+?)(?:[-.][0-9a-f]{8})*\.so(?:\.(\d{1,9}(?:\.\d{1,9})*))?")
+
+
+@dataclass(frozen=True)
+class Copy:
+    member: str
+    names: frozenset[str]
+    """What other files may call it."""
+    library: Library
+    soname: str | None
+    """Its plain soname, if the conda package of some CUDA major has that."""
+    majors: frozenset[int]
+    version: Version | None
+
+
+@dataclass(frozen=True)
+class Stripping:
+    removed: tuple[Copy, ...]
+    needs: tuple[Need, ...]
+    notes: tuple[str, ...]
+
+
+def find_copies(members: Iterable[Member], table: CudaTable, rules: Manifest) -> list[Copy]:
+    kept = [pattern for rule in rules.keep for pattern in rule.files]
+    copies = []
+    for member in members:
+        name = posixpath.basename(member.path)
+        match = _NAME.fullmatch(name) if member.elf or member.link else None
+        if not match or not (library := table.by_stem(match[1])) or matches(member.path, kept):
+            continue
+        own_name = member.elf.soname if member.elf else None
+        own = _NAME.fullmatch(own_name or "")
+        numbers = (match[2] or (own[2] if own else None) or "").split(".")
+        guesses = (f"{match[1]}.so.{'.'.join(numbers[:length])}" for length in (1, 2))
+        found = ((guess, table.by_soname(guess)) for guess in guesses)
+        soname, majors = next(((guess, hit[1]) for guess, hit in found if hit), (None, frozenset()))
+        version = Version(".".join(numbers)) if len(numbers) > 2 else None
+        names = frozenset(filter(None, (name, own_name)))
+        copies.append(Copy(member.path, names, library, soname, majors, version))
+    return copies
+
+
+def strip(
+    wheel: str,
+    copies: list[Copy],
+    major: int | None,
+    required: set[str],
+    table: CudaTable,
+    rules: Manifest,
+) -> Stripping:
+    """`required` names the libraries whose version the wheel's requirements give."""
+    declared = {table.named(name): rule for rule in rules.bundled for name in rule.libraries}
+    for library in declared.keys() - {copy.library for copy in copies}:
+        raise unused(wheel, "bundled", library.name)
+    removed, needs, notes = [], [], []
+    for copy in copies:
+        library, rule = copy.library, declared.get(copy.library)
+        versions = [each.version for each in copies if each.library == library and each.version]
+        versions += [Version(rule.at_least)] if rule and rule.at_least else []
+        if major not in copy.majors:
+            series = f" for CUDA {major}" if major else ""
+            notes.append(f"kept {copy.member}: {library.package}{series} lacks its soname")
+        elif not (versions or rule or library.name in required):
+            notes.append(
+                f"kept {copy.member}: its version is unknown. To strip it, add to a manifest: "
+                f'[[bundled]] libraries = "{library.name}", at-least = "VERSION"'
+            )
+        else:
+            removed.append(copy)
+            lowest = max(versions, default=None)
+            bounds = SpecifierSet(f">={lowest}" if lowest else "")
+            if lowest and library.versioning == "separate":
+                bounds = same_abi(lowest)
+            reason = f"replaces the bundled {posixpath.basename(copy.member)}"
+            needs.append(Need(library.name, bounds, f"{reason}: {rule.reason}" if rule else reason))
+    return Stripping(tuple(removed), tuple(needs), tuple(notes))

@@ -1,0 +1,55 @@
+"""Which CUDA major a wheel is for, when its manifest does not say."""
+
+import re
+from collections.abc import Iterable
+
+from packaging.requirements import Requirement
+
+from repack.model.wheel import WheelFacts
+from repack.rules.bundled import Copy
+from repack.rules.catalog import Catalog
+from repack.rules.requirements import Reader, name_in
+
+_IN_NAME = re.compile(r"-cu(?:da)?(1\d)x?$")
+
+
+def majors_in(requirements: Iterable[Requirement], catalog: Catalog) -> set[int]:
+    cuda = (each for each in requirements if catalog.is_cuda(name_in(each.name)))
+    found = (catalog.cuda.major_of(name_in(each.name), each.specifier) for each in cuda)
+    return set(filter(None, found))
+
+
+def offered_majors(
+    facts: WheelFacts, extras: Iterable[str], copies: list[Copy], reader: Reader
+) -> set[int]:
+    """From the strongest evidence that there is. Empty if the wheel does not use CUDA."""
+    catalog, metadata, table = reader.catalog, facts.metadata, reader.catalog.cuda
+    asked = [each for extra in ("", *extras) for each in reader.direct(metadata, extra)]
+    if required := majors_in(asked, catalog):
+        return required
+
+    elves = [member.elf for member in facts.members if member.elf]
+    own = {name for copy in copies for name in copy.names}
+    found = (table.by_soname(name) for elf in elves for name in elf.needed if name not in own)
+    # Copies from a CUDA that no table knows stay together, whatever sonames they share.
+    strippable = copies if all(copy.majors for copy in copies) else []
+    linked = [*(hit[1] for hit in found if hit), *(copy.majors for copy in strippable)]
+    if decisive := {major for majors in linked if len(majors) == 1 for major in majors}:
+        return decisive
+
+    possible = set(table.majors).intersection(*linked)
+    entries = [entry for elf in elves for entry in elf.search_path]
+    named = _IN_NAME.search(name_in(metadata.name))
+    optional = reader.cuda_extras(metadata) if elves else []
+    hints = (
+        {s.major for s in table.series if any(f"/{s.folder}/" in entry for entry in entries)},
+        {int(named[1])} if named and elves else set(),
+        majors_in((r for extra in optional for r in reader.direct(metadata, extra)), catalog),
+    )
+    uses_cuda = (
+        linked
+        or reader.rules.dlopen
+        or any("/nvidia/" in entry for entry in entries)
+        or any(catalog.is_cuda(name_in(each.name)) for each in asked)
+    )
+    return next((h & possible for h in hints if h & possible), possible if uses_cuda else set())

@@ -1,0 +1,168 @@
+"""Where each member of a wheel is installed, as pip would have it."""
+
+import posixpath
+from collections.abc import Iterable
+from dataclasses import replace
+
+from installer.scripts import Script
+
+from repack.errors import RepackError
+from repack.model.plan import File, Replacement
+from repack.model.wheel import Member, WheelFacts
+from repack.rules.cuda import matches
+from repack.rules.manifest import Manifest, expand
+from repack.rules.rule import unused
+
+# These describe one installation, or sign a RECORD that we rewrite.
+REWRITTEN = ("RECORD", "RECORD.jws", "RECORD.p7s", "INSTALLER", "REQUESTED", "repack.json")
+_RESERVED = ("info", "conda-meta")
+
+
+def scheme_of(member: str) -> tuple[str, str]:
+    """The scheme that a member belongs to, and its path inside it."""
+    top, _, rest = member.partition("/")
+    if rest and top.endswith(".data") and "-" in top:
+        scheme, _, path = rest.partition("/")
+        return scheme, path
+    return "purelib", member
+
+
+def has_headers(facts: WheelFacts) -> bool:
+    return any(scheme_of(member.path)[0] == "headers" for member in facts.members)
+
+
+def lay_out(wheel: str, facts: WheelFacts, site: str, rules: Manifest) -> dict[File, Member]:
+    python = posixpath.basename(posixpath.dirname(site))
+    roots = {
+        "purelib": site,
+        "platlib": site,
+        "scripts": "bin",
+        "data": "",
+        "headers": f"include/{python}/{facts.metadata.name}",
+    }
+    rewritten = {f"{facts.dist_info}/{name}" for name in REWRITTEN}
+    dropped = [pattern for rule in rules.drop for pattern in rule.files]
+    files = {}
+    for member in facts.members:
+        if member.path in rewritten or matches(member.path, dropped):
+            continue
+        scheme, path = scheme_of(member.path)
+        if scheme not in roots or not path:
+            raise RepackError(
+                f"{wheel}: {member.path} is in no folder that a wheel may install to",
+                [f"A .data folder may hold: {', '.join(roots)}"],
+                hint="Leave it out with a [[drop]] rule in a manifest (--manifest)",
+            )
+        file = File(
+            posixpath.join(roots[scheme], path),
+            member=member.path,
+            executable=member.executable or scheme == "scripts",
+            script=scheme == "scripts" and not member.elf,
+            replacements=tuple(
+                Replacement(rule.old, rule.new, rule.count)
+                for rule in rules.replace
+                if rule.file == member.path
+            ),
+        )
+        if member.link is not None:
+            _inside(wheel, posixpath.join(posixpath.dirname(path), member.link), member.path)
+            file = File(file.path, link=member.link)
+        files[file] = member
+    return files
+
+
+def check_file_rules(wheel: str, facts: WheelFacts, rules: Manifest) -> None:
+    paths = [member.path for member in facts.members]
+    groups = {"drop": rules.drop, "keep": rules.keep, "wrong-hash": rules.wrong_hash}
+    for word, group in {**groups, "dlopen": rules.dlopen}.items():
+        for pattern in (pattern for rule in group for pattern in rule.files):
+            # A file that RECORD lists may be absent, which is what its rule excuses.
+            if word != "wrong-hash" and not any(matches(path, [pattern]) for path in paths):
+                raise unused(wheel, word, pattern)
+    for rule in rules.replace:
+        if not any(m.path == rule.file and not m.elf and not m.link for m in facts.members):
+            raise unused(wheel, "replace", rule.file)
+
+
+def added_files(
+    wheel: str, facts: WheelFacts, site: str, rules: Manifest, major: int | None
+) -> list[File]:
+    files = [File(f"{site}/{facts.dist_info}/INSTALLER", content=b"conda\n")]
+    for command in facts.entry_points:
+        launcher = Script(command.name, command.module, command.attribute, "console")
+        name, content = launcher.generate("python", "posix")
+        files.append(File(f"bin/{name}", content=content, executable=True, script=True))
+    for addition in rules.add:
+        path = _inside(wheel, expand(addition.path, major), "an [[add]] rule")
+        files.append(File(f"{site}/{path}", content=addition.text.encode()))
+    for link in rules.link:
+        path = f"{site}/{_inside(wheel, expand(link.path, major), 'a [[link]] rule')}"
+        target = _inside(wheel, link.to, "a [[link]] rule")
+        files.append(File(path, link=relative(target, posixpath.dirname(path))))
+    return list(dict.fromkeys(files))
+
+
+def relative(path: str, start: str) -> str:
+    """Both are relative to the prefix."""
+    return posixpath.relpath(f"/{path}", f"/{start}")
+
+
+def _inside(wheel: str, path: str, what: str) -> str:
+    normal = posixpath.normpath(path)
+    if f"{normal}/".startswith(("/", "../")) or any(letter < " " for letter in path):
+        raise RepackError(
+            f"{wheel}: {what} leads to {path!r}, which escapes its folder",
+            hint="Paths and links must be relative, and stay inside",
+        )
+    return normal
+
+
+def ordered(wheel: str, files: Iterable[File]) -> tuple[File, ...]:
+    """Sorted, once no two of them would overwrite each other."""
+    by_path: dict[str, File] = {}
+    for file in files:
+        if (other := by_path.setdefault(file.path, file)) is not file:
+            raise _clash(wheel, other, file)
+    folders: dict[str, File] = {}
+    for path, file in by_path.items():
+        if path.partition("/")[0] in _RESERVED:
+            raise RepackError(
+                f"{wheel}: {file.member} would be installed as {path}, which conda reserves",
+                hint="Leave it out with a [[drop]] rule in a manifest (--manifest)",
+            )
+        while (path := posixpath.dirname(path)) and path not in folders:
+            folders[path] = file
+    for path in sorted(folders.keys() & by_path.keys()):
+        raise _clash(wheel, by_path[path], folders[path])
+    return tuple(by_path[path] for path in sorted(by_path))
+
+
+def _clash(wheel: str, first: File, second: File) -> RepackError:
+    sources = (file.member or f"the generated {file.path}" for file in (first, second))
+    return RepackError(
+        f"{wheel}: {' and '.join(sources)} both need the path {first.path}",
+        hint="Leave one out with a [[drop]] rule in a manifest (--manifest)",
+    )
+
+
+def with_edits(file: File, dist_info: str, edits: dict[str, str | None]) -> File:
+    is_metadata = file.member == f"{dist_info}/METADATA"
+    return replace(file, requirement_edits=tuple(edits.items())) if is_metadata else file
+
+
+def licence_members(facts: WheelFacts) -> dict[str, str]:
+    """Members that hold a licence, each with its name under `info/licenses`."""
+    folder = f"{facts.dist_info}/"
+    declared = {posixpath.basename(path) for path in facts.metadata.license_files}
+    usual = ("licen[sc]e*", "copying*", "notice*", "thirdpartynotices*", "third_party_notices*")
+    own, elsewhere = {}, {}
+    for path in (member.path for member in facts.members if member.link is None):
+        name = posixpath.basename(path)
+        named_so = matches(name.lower(), usual) and not name.endswith((".py", ".pyi", ".pyc"))
+        if path.startswith(f"{folder}licenses/"):
+            own[path] = path.removeprefix(f"{folder}licenses/")
+        elif path.startswith(folder) and (named_so or name in declared):
+            own[path] = path.removeprefix(folder)
+        elif named_so and path.count("/") <= 2:
+            elsewhere[path] = path
+    return own or elsewhere

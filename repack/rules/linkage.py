@@ -1,0 +1,216 @@
+"""Each ELF file's new search path, and what provides each library that it needs."""
+
+import posixpath
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from packaging.specifiers import SpecifierSet
+
+from repack.errors import RepackError
+from repack.model.plan import Pin, Relink
+from repack.model.wheel import ElfInfo, Member
+from repack.rules.catalog import Catalog
+from repack.rules.cuda import Library, matches
+from repack.rules.layout import relative
+from repack.rules.manifest import Export, Manifest
+from repack.rules.requirements import Need
+from repack.rules.rule import unused
+from repack.rules.system import SystemLibrary
+
+
+@dataclass
+class Linkage:
+    relinks: dict[str, Relink] = field(default_factory=dict)
+    """By installed path, as `loads` is."""
+    loads: dict[str, set[Library | None]] = field(default_factory=dict)
+    """What a file opens at run time. None stands for all that the release requires."""
+    cuda: list[Need] = field(default_factory=list)
+    system: dict[SystemLibrary, tuple[str, set[str]]] = field(default_factory=dict)
+    """The first file that needs each, and all symbol versions that are needed."""
+    provided: dict[str, Pin] = field(default_factory=dict)
+    exporters: set[str] = field(default_factory=set)
+    absent: set[str] = field(default_factory=set)
+    """Needed libraries that nothing provides, and that nothing has to."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Linker:
+    wheel: str
+    site: str
+    major: int | None
+    catalog: Catalog
+    rules: Manifest
+    files: Mapping[str, Member]
+    """All that stays in the package, by installed path."""
+    shipped: frozenset[str]
+    """The file names and sonames of the release's own libraries."""
+    renames: Mapping[str, str]
+    """From the name of each stripped copy to its plain soname."""
+    exports: Mapping[str, list[Export]]
+    """What the wheel's requirements offer to link against."""
+    standalone: bool = False
+    """Any program may load its libraries, so they count on no search path but their own."""
+
+    def link(self, machine: str) -> Linkage:
+        linkage, folders = Linkage(), _folders(self.files)
+        native = {p: m for p, m in self.files.items() if m.elf and m.elf.machine == machine}
+        unprovided: dict[str, str] = {}
+        for path, member in native.items():
+            for soname in self._link_file(path, member, folders, linkage):
+                unprovided.setdefault(soname, member.path)
+        self._check_unprovided(unprovided, linkage)
+        needed = {name for member in native.values() if member.elf for name in member.elf.needed}
+        for word, group in (("provide", self.rules.provide), ("optional", self.rules.optional)):
+            for pattern in (each for rule in group for each in rule.libraries if ".so" in each):
+                if not any(matches(name, [pattern]) for name in needed):
+                    raise unused(self.wheel, word, pattern)
+        return linkage
+
+    def _link_file(
+        self, path: str, member: Member, folders: set[str], linkage: Linkage
+    ) -> list[str]:
+        """Returns the libraries that nothing provides."""
+        elf, origin = member.elf, posixpath.dirname(path)
+        assert elf
+        kept, stray = self._sift(path, member, elf, folders, linkage)
+        for rule in (each for each in self.rules.dlopen if matches(member.path, each.files)):
+            for library in map(self.catalog.cuda.named, rule.libraries):
+                linkage.loads.setdefault(path, set()).add(library)
+                linkage.cuda.append(Need(library.name, SpecifierSet(), rule.reason))
+
+        renames = {old: self.renames[old] for old in elf.needed if old in self.renames}
+        # Python's search path reaches neither a program nor a file with DT_RUNPATH.
+        inherits = not (elf.runpath or (elf.program and not elf.soname and ".so" not in path))
+        inherits &= not self.standalone
+        wants_prefix = path in linkage.loads or (self.standalone and bool(elf.needed))
+        unprovided = []
+        for old in elf.needed:
+            soname = renames.get(old, old)
+            symbols = {version for library, version in elf.version_needs if library == old}
+            folder = self._provider(soname, member.path, symbols, linkage)
+            if folder is None:
+                unprovided.append(soname)
+            elif folder and not (inherits and self.catalog.system.is_inherited(soname)):
+                wants_prefix = True
+                kept += [_entry(folder, origin)] * (folder != "lib")
+        if wants_prefix or stray:
+            search_path = tuple(dict.fromkeys([*kept, _entry("lib", origin)]))
+            changed = tuple((old, new) for old, new in renames.items() if old != new)
+            if changed or elf.runpath or search_path != elf.search_path:
+                linkage.relinks[path] = Relink(search_path, changed)
+        return unprovided
+
+    def _sift(
+        self, path: str, member: Member, elf: ElfInfo, folders: set[str], linkage: Linkage
+    ) -> tuple[list[str], bool]:
+        """The entries worth keeping, and whether another could lead to a wrong library."""
+        origin, kept, stray = posixpath.dirname(path), [], False
+        for entry in elf.search_path:
+            head, _, rest = entry.replace("${ORIGIN}", "$ORIGIN").partition("/")
+            folder = posixpath.normpath(f"{origin}/{rest}")
+            inside = folder.removeprefix(f"{self.site}/")
+            if head != "$ORIGIN":
+                stray = True
+            elif folder in folders and folder != "lib":
+                kept.append(_entry(folder, origin))
+            elif self._reveals(path, member, inside, linkage):
+                stray = True
+            elif inside != folder and _is_neighbour(inside, self.site, folders):
+                kept.append(_entry(folder, origin))
+        return kept, stray
+
+    def _reveals(self, path: str, member: Member, folder: str, linkage: Linkage) -> bool:
+        """An entry into one of NVIDIA's wheels gives away a library that the file may open."""
+        table = self.catalog.cuda
+        # Bazel's build trees have such folders too, and the depth is not always right.
+        _, nvidia, rest = f"/{folder}".rpartition("/nvidia/")
+        folder = f"nvidia/{rest}" if nvidia else folder
+        if library := table.by_folder(folder):
+            linkage.loads.setdefault(path, set()).add(library)
+            linkage.cuda.append(Need(library.name, SpecifierSet(), ""))
+        elif any(f"{folder}/".startswith(f"{each.folder}/") for each in table.series):
+            linkage.loads.setdefault(path, set()).add(None)
+        elif not nvidia:
+            return False
+        elif not any(map(self.catalog.is_nvidia, self.catalog.overrides)) and not self.rules.omit:
+            raise RepackError(
+                f"{self.wheel}: {member.path} looks for libraries in {folder}, "
+                "which no known NVIDIA wheel installs",
+                hint="Map that wheel to its conda package under [names] in a manifest (--manifest)",
+            )
+        return True
+
+    def _provider(self, soname: str, user: str, symbols: set[str], linkage: Linkage) -> str | None:
+        """The folder of the prefix that has it; empty if it is found without one; else None."""
+        system, reason = self.catalog.system, f"{user} needs {soname}"
+        if system.is_glibc(soname) or system.is_driver(soname) or soname in self.shipped:
+            return ""
+        for rule in (each for each in self.rules.provide if matches(soname, each.libraries)):
+            linkage.provided.setdefault(rule.package, Pin(rule.package, f"{reason}: {rule.reason}"))
+            return "lib"
+        if (found := self.catalog.cuda.by_soname(soname)) and self.major in found[1]:
+            library, number = found[0], soname.rpartition(".")[2]
+            bounds = SpecifierSet()
+            if library.versioning == "separate" and number.isdigit() and int(number):
+                bounds = SpecifierSet(f">={number},<{int(number) + 1}")
+            if soname in library.gone_from:
+                bounds = SpecifierSet(f"<{library.gone_from[soname]}")
+            if not any(each.reason.endswith(f" needs {soname}") for each in linkage.cuda):
+                linkage.cuda.append(Need(library.name, bounds, reason))
+            return library.lib
+        if known := system.by_soname(soname):
+            linkage.system.setdefault(known, (user, set()))[1].update(symbols)
+            return "lib"
+        for distribution, exports in self.exports.items():
+            for export in (each for each in exports if matches(soname, each.libraries)):
+                linkage.exporters.add(distribution)
+                return f"{self.site}/{export.folder}"
+        return None
+
+    def _check_unprovided(self, unprovided: Mapping[str, str], linkage: Linkage) -> None:
+        optional = [pattern for rule in self.rules.optional for pattern in rule.libraries]
+        # A wheel may carry a variant for each CUDA major, and choose among them at run time.
+        has_variant = any(need.reason for need in linkage.cuda)
+        linkage.absent = {
+            soname
+            for soname in unprovided
+            if matches(soname, optional) or (has_variant and self._has_twin(soname, linkage))
+        }
+        if missing := sorted(unprovided.keys() - linkage.absent):
+            raise RepackError(
+                f"{self.wheel} needs libraries that nothing provides",
+                [f"{soname}, for {unprovided[soname]}" for soname in missing],
+                hint="Name the conda package in a manifest, and pass that with --manifest:\n"
+                f'  [[provide]]\n  libraries = "{missing[0]}"\n  package = "CONDA-NAME"\n'
+                '  reason = "..."\nor, if the file is rarely loaded, list it under [[optional]]',
+            )
+
+    def _has_twin(self, soname: str, linkage: Linkage) -> bool:
+        found = self.catalog.cuda.by_soname(soname)
+        return bool(found and any(need.name == found[0].name for need in linkage.cuda))
+
+
+def library_names(members: Iterable[Member]) -> frozenset[str]:
+    names = set()
+    for member in members:
+        if member.elf or member.link:
+            names |= {posixpath.basename(member.path), member.elf and member.elf.soname}
+    return frozenset(name for name in names if isinstance(name, str))
+
+
+def _entry(folder: str, origin: str) -> str:
+    return f"$ORIGIN/{relative(folder, origin)}".removesuffix("/.")
+
+
+def _folders(paths: Iterable[str]) -> set[str]:
+    folders: set[str] = set()
+    for path in paths:
+        while (path := posixpath.dirname(path)) and path not in folders:
+            folders.add(path)
+    return folders
+
+
+def _is_neighbour(folder: str, site: str, folders: set[str]) -> bool:
+    """A folder that another wheel may install, unlike what a build tree leaves behind."""
+    top = folder.partition("/")[0]
+    return f"{site}/{top}" not in folders and top[:1].isalpha() and "_solib" not in folder

@@ -1,0 +1,170 @@
+"""NVIDIA's own wheels as conda packages, under conda-forge's names and in its layout."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from repack.errors import NeedsNewerSystem
+from repack.model.package import Variant
+from repack.model.plan import File, Licence, Pin, Plan
+from repack.model.target import Cuda, Target, dotted
+from repack.model.wheel import Member, Metadata, WheelFacts, WheelRef
+from repack.options import CudaLibs
+from repack.rules import layout, system_pins
+from repack.rules.catalog import Catalog
+from repack.rules.cuda import Library
+from repack.rules.cuda_pins import cuda_pins
+from repack.rules.linkage import Linker, library_names
+from repack.rules.manifest import Libraries, Manifest
+from repack.rules.release import digest
+from repack.rules.requirements import Need, Reader, environments
+from repack.rules.versions import conda_version, is_exact
+
+_CONTENT = re.compile(r"(?:^|/)((?:lib|lib64|bin|nvvm|include)/.+)")
+
+
+def subchannel(mode: CudaLibs, target: Target) -> str:
+    glibc = f"-glibc{dotted(target.glibc)}" if target.glibc else ""
+    return f"cuda-libs-{mode}-cuda{target.cuda}{glibc}"
+
+
+def candidate_versions(
+    library: Library, wanted: Sequence[Requirement], listing: Iterable[WheelRef], cuda: Cuda
+) -> list[Version]:
+    """Those that upstream names first, then the newest, as pip would take."""
+    versions = SpecifierSet(each for requirement in wanted for each in requirement.specifier)
+    named = SpecifierSet(each for each in versions if is_exact(each) or each.operator == "==")
+    bounds = SpecifierSet(each for each in versions if each not in set(named))
+    if library.versioning == "toolkit":
+        bounds &= f"=={cuda.major}.*"
+    listed = {ref.version for ref in listing if ref.yanked is None and ref.version in bounds}
+    # A part's version does not tell its toolkit's, but the floors are known to meet the cap.
+    oldest_first = cuda.cap is not None and library.versioning != "separate"
+    ordered = sorted((v for v in listed if not v.is_prerelease), reverse=not oldest_first)
+    return sorted(ordered, key=lambda version: version not in named)
+
+
+def plan_library(
+    ref: WheelRef, facts: WheelFacts, target: Target, catalog: Catalog, asked_as: set[str]
+) -> list[Plan]:
+    """The library, then an empty package for each other name that conda-forge splits it into."""
+    assert target.cuda
+    library, major = catalog.cuda.named(ref.name), target.cuda.major
+    files = dict(_lay_out(facts, library))
+    glibc = list(system_pins.glibc_pins(ref, files.values(), target.glibc))
+    if library.versioning == "toolkit" and ref.version.minor > (target.cuda.cap or 99):
+        raise NeedsNewerSystem(f"{ref.filename}, which is newer than CUDA {target.cuda}")
+
+    linkage = Linker(
+        wheel=ref.filename,
+        site="",
+        major=major,
+        catalog=catalog,
+        rules=Manifest(optional=_plugins_needs(files.values(), library, major)),
+        files={file.path: member for file, member in files.items()},
+        shipped=library_names(files.values()),
+        renames={},
+        exports={},
+        standalone=True,
+    ).link(target.machine)
+    where = environments([target.python], target.machine)
+    required = Reader(catalog, Manifest(), where, _no_extras, frozenset()).needs(
+        facts.metadata, only_cuda=True
+    )
+    needs = [need for need in (*required, *linkage.cuda) if _is_other(need, library, catalog)]
+    cuda = cuda_pins(ref.filename, needs, Cuda(major), catalog.cuda, exact=False, optional={})
+    version = conda_version(Version(ref.version.base_version)) + ".0" * library.longer_version
+    aliases = sorted({*library.also, *asked_as} - {library.package})
+    main = Plan(
+        project=library.name,
+        wheel=ref,
+        name=library.package,
+        version=version,
+        variant=Variant(major, None),
+        hash=digest({"wheel": ref.sha256}, catalog),
+        subdir=target.platform,
+        timestamp=facts.timestamp,
+        pins=system_pins.tidy(
+            [
+                *glibc,
+                *system_pins.library_pins(linkage),
+                *cuda.pins,
+                *_guards(library, version, files),
+            ]
+        ),
+        files=layout.ordered(
+            ref.filename, (replace(each, relink=linkage.relinks.get(each.path)) for each in files)
+        ),
+        size=sum(member.size for member in files.values()),
+        licences=tuple(Licence(ref, *each) for each in layout.licence_members(facts).items()),
+        about=facts.metadata.about(),
+        changes=(
+            "moved its libraries and tools to where conda-forge has them",
+            *_left_out(facts, files.values()),
+        ),
+        optional=tuple(sorted(linkage.absent)),
+    )
+    pin = Pin(f"{main.name} =={version} {main.variant}_h*", "it holds the files")
+    empty = replace(main, pins=(pin,), files=(), size=0, changes=(), optional=())
+    return [main, *(replace(empty, name=name) for name in aliases)]
+
+
+def _no_extras(requirement: Requirement) -> Metadata:
+    return Metadata(requirement.name, "0")
+
+
+def _is_other(need: Need, library: Library, catalog: Catalog) -> bool:
+    return catalog.cuda.by_distribution(need.name) not in (library, None)
+
+
+def _lay_out(facts: WheelFacts, library: Library) -> Iterator[tuple[File, Member]]:
+    for member in facts.members:
+        found = _CONTENT.search(member.path)
+        if not found or member.path.startswith(facts.dist_info) or member.path.endswith(".py"):
+            continue
+        top, _, rest = found[1].partition("/")
+        # conda-forge's -dev and -static packages own these.
+        if not library.headers and ("include" in found[1].split("/") or rest.endswith(".a")):
+            continue
+        if top in ("lib", "lib64"):
+            top = library.lib
+        elif top == "include":
+            top = f"include/{library.package}"
+        executable = member.executable or "bin" in found[1].split("/")
+        yield File(f"{top}/{rest}", member=member.path, executable=executable), member
+
+
+def _left_out(facts: WheelFacts, kept: Iterable[Member]) -> Iterator[str]:
+    paths = {member.path for member in facts.members} - {member.path for member in kept}
+    for folder in sorted({posixpath.dirname(path) for path in paths}):
+        names = sorted(posixpath.basename(p) for p in paths if posixpath.dirname(p) == folder)
+        yield f"left out of {folder}, as no program loads them: {', '.join(names)}"
+
+
+def _plugins_needs(
+    members: Iterable[Member], library: Library, major: int
+) -> tuple[Libraries, ...]:
+    """Plugins for MPI, UCX and the like are loaded only where a site has those."""
+    patterns = library.sonames_for(major)
+    needed: dict[bool, set[str]] = {True: set(), False: set()}
+    for member in members:
+        is_main = any(fnmatchcase(posixpath.basename(member.path), each) for each in patterns[:1])
+        needed[is_main].update(member.elf.needed if member.elf else ())
+    only = tuple(sorted(name for name in needed[False] - needed[True] if ".so" in name))
+    return (Libraries(libraries=only, reason="only a plugin needs it"),)
+
+
+def _guards(library: Library, version: str, files: Iterable[File]) -> Iterator[Pin]:
+    reason = "conda-forge's package of this name owns the same files"
+    if former := library.former:
+        older = Version(version) < Version(former.before)
+        allowed = f"=={version} *repack*" if older else f">={former.before}"
+        yield Pin(f"{former.package} {allowed}", reason, "constrains")
+    if any(file.path.startswith("nvvm/") for file in files):
+        yield from (Pin(f"{name} <0a0", reason, "constrains") for name in library.overlaps)

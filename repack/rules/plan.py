@@ -1,0 +1,269 @@
+"""A release and the facts of its wheels, to the plan of each package."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from repack.errors import IncompleteRelease, NotOffered, RepackError
+from repack.model.package import Build, Variant
+from repack.model.plan import Licence, Pin, Plan
+from repack.model.target import MACHINES, Cuda
+from repack.rules import layout, system_pins
+from repack.rules.bundled import find_copies
+from repack.rules.cuda import Library, matches
+from repack.rules.cuda_major import offered_majors
+from repack.rules.cuda_pins import CudaPins, cuda_pins, version_pin
+from repack.rules.draft import Context, Draft, draft, reader_for
+from repack.rules.install_line import python_specs, variant_spec
+from repack.rules.manifest import expand
+from repack.rules.release import Choice, Release
+from repack.rules.requirements import group, name_in
+from repack.rules.rule import unused
+from repack.rules.select import choose_major
+from repack.rules.versions import LONGEST_FIELD, check_conda_name, conda_spec, conda_version
+
+
+def plan_release(release: Release, context: Context) -> tuple[Plan, ...]:
+    """In the order of the release's wheels."""
+    holder = next(choice for choice in release.choices if choice.wheel.role == "cuda")
+    major = release.listed_major or _major(release, holder, context)
+    drafts = [draft(release, choice, major, context) for choice in release.choices]
+    cuda = Cuda(major, release.target.cuda.cap if release.target.cuda else None) if major else None
+    held = next(each for each in drafts if each.choice is holder)
+    pins = _cuda_pins(held, drafts, cuda, context) if cuda else None
+    variants = {each.choice.package: _variant(each, cuda, pins) for each in drafts}
+    return tuple(_plan(release, each, cuda, pins, variants, context) for each in drafts)
+
+
+def _major(release: Release, holder: Choice, context: Context) -> int | None:
+    facts, rules = context.facts[holder.ref.name], release.rules(holder, None)
+    dropped = [pattern for rule in rules.drop for pattern in rule.files]
+    facts = replace(facts, members=tuple(m for m in facts.members if not matches(m.path, dropped)))
+    copies = find_copies(facts.members, context.catalog.cuda, rules)
+    reader = reader_for(release, rules, context)
+    label, asked = f"{holder.ref.name} {holder.ref.version}", release.target.cuda
+    if not (offered := sorted(offered_majors(facts, holder.extras, copies, reader))):
+        return None
+    if asked and asked.major not in offered:
+        raise NotOffered(
+            f"{label} is not built for CUDA {asked.major}",
+            [f"Available for {holder.ref.version}: CUDA {', '.join(map(str, offered))}"],
+            hint=f"Use `--cuda {offered[-1]}`, another release, or another index",
+        )
+    return asked.major if asked else choose_major(label, offered, context.usual_major)
+
+
+def _cuda_pins(holder: Draft, drafts: list[Draft], cuda: Cuda, context: Context) -> CudaPins:
+    """One wheel carries the CUDA pins of the whole release."""
+    table, wheel = context.catalog.cuda, holder.choice.ref.filename
+    needs = [need for each in (holder, *drafts) for need in each.cuda]
+    used = {table.by_distribution(need.name) for need in needs}
+    optional: dict[Library, str] = {}
+    for rule in holder.rules.optional:
+        for name in (each for each in rule.libraries if ".so" not in each):
+            if table.named(name) not in used:
+                raise unused(wheel, "optional", name)
+            optional[table.named(name)] = rule.reason
+    exact = context.options.pins == "exact"
+    return cuda_pins(wheel, needs, cuda, table, exact=exact, optional=optional)
+
+
+def _variant(each: Draft, cuda: Cuda | None, pins: CudaPins | None) -> Variant:
+    choice, options = each.choice, []
+    if choice.wheel.role == "cuda" and cuda and pins:
+        options += [f"cap{cuda}"] * (cuda.cap is not None)
+        options += ["exact"] * pins.is_exact
+    options += ["bundled"] * each.kept_on_request
+    options += [f"with.{'.'.join(choice.extras)}"] * bool(choice.extras)
+    options += [f"local.{choice.ref.version.local}"] * bool(choice.ref.version.local)
+    major = cuda.major if cuda and choice.wheel.role != "shared" else None
+    variant = Variant(major, each.label, tuple(re.sub(r"[^a-z0-9.]", "", o) for o in options))
+    if len(str(Build(variant, choice.hash, 999))) > LONGEST_FIELD:
+        raise RepackError(
+            f"{choice.ref.filename} would get a build string over {LONGEST_FIELD} characters",
+            [str(variant)],
+            hint="Use a shorter local version label, or fewer extras",
+        )
+    return variant
+
+
+def _selector(own: Draft, other: Choice, variants: Mapping[str, Variant]) -> str:
+    """The builds of another package of the release that go with this one."""
+    variant = variants[other.package]
+    if own.choice.wheel.role == "cuda" and other.wheel.role == "tied":
+        return f"{variant}_h*"
+    if variant.cuda is None:
+        return "repack_*"
+    return f"cuda{'*' if own.choice.wheel.role == 'shared' else variant.cuda}_repack_*"
+
+
+def _requirement_pins(
+    release: Release,
+    own: Draft,
+    variants: Mapping[str, Variant],
+    context: Context,
+    notes: list[str],
+) -> Iterator[Pin]:
+    siblings = {choice.ref.name: choice for choice in release.choices}
+    ours = own.linkage.exporters | {name_in(rule.name) for rule in own.rules.companion}
+    for name, need in group(own.needs).items():
+        if other := siblings.get(name):
+            if not need.versions.contains(other.ref.version, prereleases=True):
+                raise IncompleteRelease(
+                    f"{need.reason}, and the release has {name} {other.ref.version}",
+                    hint="Try again when all of its wheels are published, or take another release",
+                )
+            build = _selector(own, other, variants)
+            yield Pin(conda_spec(other.package, need.versions, build), need.reason)
+            continue
+        if not (package := context.catalog.conda_name(name)):
+            notes.append(f"{name} is in no name table: assuming that conda-forge calls it the same")
+        if name in own.linkage.exporters and name not in map(name_in, _companions(own)):
+            notes.append(f"it links against {name}: convert that into the same channel")
+        spec = conda_spec(package or name, need.versions, "*repack_*" * (name in ours))
+        yield Pin(spec, need.reason, wheel=None if name in ours else f"{name}{need.versions}")
+
+
+def _companions(own: Draft) -> tuple[str, ...]:
+    named = {name_in(rule.name) for rule in own.rules.companion}
+    return tuple(f"{n}{need.versions}" for n, need in group(own.needs).items() if n in named)
+
+
+def _manifest_pins(
+    release: Release, own: Draft, major: int | None, variants: Mapping[str, Variant]
+) -> Iterator[Pin]:
+    siblings = {choice.package: choice for choice in release.choices}
+    for rule in (*own.rules.depend, *own.rules.constrain):
+        for template in rule.on:
+            spec = expand(template, major, conda_version(own.choice.ref.version))
+            name, *rest = spec.split()
+            if name in siblings and len(rest) < 2:
+                spec = f"{name} {''.join(rest) or '*'} {_selector(own, siblings[name], variants)}"
+            yield Pin(spec, rule.reason, "depends" if rule in own.rules.depend else "constrains")
+
+
+def _changes(own: Draft, major: int | None) -> Iterator[str]:
+    rules = own.rules
+    if relinked := len(own.linkage.relinks):
+        yield f"pointed the search path of {relinked} ELF file{'s' * (relinked > 1)} at the prefix"
+    for copy in own.stripping.removed:
+        yield f"removed {copy.member}: {copy.library.package} provides it"
+    for member in own.facts.members:
+        for drop in (rule for rule in rules.drop if matches(member.path, rule.files)):
+            yield f"removed {member.path}: {drop.reason}"
+        if member.path.endswith(("/RECORD.jws", "/RECORD.p7s")):
+            yield f"removed {member.path}: it signs a RECORD that was rewritten"
+    for old, new in own.metadata_edits.items():
+        yield f"METADATA: `{old}` is now `{new}`" if new else f"METADATA: removed `{old}`"
+    yield from (f"left out {rule.name}: {rule.reason}" for rule in rules.omit)
+    yield from (f"edited {rule.file}: {rule.reason}" for rule in rules.replace)
+    yield from (f"added {expand(rule.path, major)}: {rule.reason}" for rule in rules.add)
+    yield from (f"linked {expand(r.path, major)} to {r.to}: {r.reason}" for r in rules.link)
+
+
+def _licences(release: Release, own: Draft, context: Context) -> tuple[Licence, ...]:
+    lenders = (each for each in release.choices if each.ref.name == own.choice.wheel.licenses_from)
+    for choice in (own.choice, *lenders):
+        if members := layout.licence_members(context.facts[choice.ref.name]):
+            return tuple(Licence(choice.ref, member, name) for member, name in members.items())
+    return ()
+
+
+def _install(release: Release, own: Draft, variants: Mapping[str, Variant]) -> Iterator[str]:
+    """Nothing here may vary between two releases or targets that share the package."""
+    if own.label == release.target.python.label:
+        yield from python_specs(release.target.python)
+    shared = (wheel for wheel in release.project.wheel if wheel.role == "shared" and wheel.install)
+    yield from (wheel.package or wheel.name for wheel in shared)
+    package = own.choice.package
+    yield variant_spec(package, conda_version(own.choice.ref.version), variants[package])
+
+
+def _check(own: Draft, machine: str) -> None:
+    wheel, package = own.choice.ref.filename, own.choice.package
+    try:
+        check_conda_name(package)
+    except ValueError as error:
+        raise RepackError(str(error), hint="Rename it under [names] in a manifest") from None
+    found = {member.elf.machine for member in own.facts.members if member.elf}
+    if machine not in found and (others := found & set(MACHINES.values())):
+        raise RepackError(
+            f"{wheel} holds code for {others.pop()}, not for {machine}",
+            hint="Its tag is wrong: correct it with `wheel tags`",
+        )
+
+
+def _plan(
+    release: Release,
+    own: Draft,
+    cuda: Cuda | None,
+    cuda_side: CudaPins | None,
+    variants: Mapping[str, Variant],
+    context: Context,
+) -> Plan:
+    ref, facts, target = own.choice.ref, own.facts, release.target
+    major = cuda.major if cuda else None
+    _check(own, target.machine)
+    notes = [*facts.notes, *own.stripping.notes]
+    pins = [
+        *system_pins.python_pins(ref, facts.metadata.requires_python, own.label, target.python),
+        *system_pins.glibc_pins(ref, own.files.values(), target.glibc),
+        *system_pins.library_pins(own.linkage),
+        *_requirement_pins(release, own, variants, context, notes),
+        *_manifest_pins(release, own, major, variants),
+    ]
+    if own.linux_only:
+        pins.append(Pin("__linux", "its requirements depend on the operating system"))
+    if cuda_side and own.choice.wheel.role == "cuda":
+        pins += cuda_side.pins
+    elif major and own.choice.wheel.role == "tied" and (own.cuda or own.linkage.loads):
+        pins.append(version_pin(ref.filename, Cuda(major), (), context.catalog.cuda))
+    sonames = cuda_side.sonames if cuda_side else {}
+
+    files = [
+        layout.with_edits(
+            replace(file, relink=own.linkage.relinks[file.path])
+            if file.path in own.linkage.relinks
+            else file,
+            facts.dist_info,
+            own.metadata_edits,
+        )
+        for file in own.files
+    ]
+    files += layout.added_files(ref.filename, facts, own.site, own.rules, major)
+    installed = {library.name for library in sonames}
+    optional_sonames = (
+        soname
+        for rule in own.rules.optional
+        for name in rule.libraries
+        if major and ".so" not in name and name not in installed
+        for soname in context.catalog.cuda.named(name).sonames_for(major)
+    )
+    return Plan(
+        project=release.project.project,
+        wheel=ref,
+        name=own.choice.package,
+        version=conda_version(ref.version),
+        variant=variants[own.choice.package],
+        hash=own.choice.hash,
+        subdir=own.subdir,
+        site_packages=own.site,
+        dist_info=facts.dist_info,
+        timestamp=facts.timestamp,
+        pins=system_pins.tidy(pins),
+        files=layout.ordered(ref.filename, files),
+        size=sum(member.size for member in own.files.values()),
+        licences=_licences(release, own, context),
+        about=facts.metadata.about(),
+        changes=tuple(_changes(own, major)),
+        notes=tuple(notes),
+        dlopen=tuple(
+            (path, tuple(sorted(name for each, name in sonames.items() if loaded & {each, None})))
+            for path, loaded in own.linkage.loads.items()
+        ),
+        optional=tuple(sorted({*own.linkage.absent, *optional_sonames})),
+        optional_links=tuple(expand(r.path, major) for r in own.rules.link if r.optional),
+        wrong_hashes=tuple(each for rule in own.rules.wrong_hash for each in rule.files),
+        install=tuple(_install(release, own, variants)) if own.choice.wheel.role == "cuda" else (),
+        companions=_companions(own),
+    )

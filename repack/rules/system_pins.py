@@ -1,0 +1,83 @@
+"""Pins on Python, glibc and the system's libraries."""
+
+from collections.abc import Iterable, Iterator
+
+from packaging.specifiers import SpecifierSet
+
+from repack.errors import NeedsNewerSystem
+from repack.model.plan import Pin
+from repack.model.target import Glibc, Python, dotted
+from repack.model.wheel import Member, WheelRef
+from repack.rules import tags
+from repack.rules.linkage import Linkage
+from repack.rules.system import symbol_version
+from repack.rules.versions import conda_spec
+
+_UNNUMBERED = {"GLIBC_ABI_DT_RELR": (2, 36)}
+
+
+def python_range(ref: WheelRef, declared: str | None) -> SpecifierSet:
+    lowest = max(tags.lowest_python(ref), tags.PYTHONS[0].minor)
+    return tags.requires_python(declared) & f">=3.{lowest}"
+
+
+def python_pins(ref: WheelRef, declared: str | None, label: str, python: Python) -> Iterator[Pin]:
+    versions = python_range(ref, declared)
+    said = f"Requires-Python is {declared}" if declared else "the wheel's tag"
+    if label == python.label:
+        reason = f"built for {python.abi}"
+        yield Pin(f"python {python.version}.*", reason)
+        yield Pin(f"python_abi {python.version}.* *_{python.abi}", reason)
+        if patches := [each for each in versions if each.version.startswith(f"{python.version}.")]:
+            yield Pin(conda_spec("python", SpecifierSet(patches)), said)
+        return
+    yield Pin(conda_spec("python", versions), said)
+    if label == "abi3":
+        yield Pin("_python_abi3_support 1.*", "the stable ABI needs CPython with the GIL")
+
+
+def glibc_needed(members: Iterable[Member]) -> tuple[Glibc, str] | None:
+    """The newest glibc that any file's symbols need, and that file."""
+    needs = []
+    for member in members:
+        for _, name in member.elf.version_needs if member.elf else ():
+            family, number = (
+                ("GLIBC", _UNNUMBERED[name]) if name in _UNNUMBERED else symbol_version(name)
+            )
+            if family == "GLIBC" and len(number) > 1:
+                needs.append(((number[0], number[1]), member.path))
+    return max(needs, default=None)
+
+
+def glibc_pins(ref: WheelRef, members: Iterable[Member], limit: Glibc | None) -> Iterator[Pin]:
+    """A tag can promise too much, so the symbols count too."""
+    floors = []
+    if tagged := tags.glibc_floor(ref):
+        floors.append((tagged, "the wheel's tag"))
+    if found := glibc_needed(members):
+        floors.append((found[0], f"{found[1]} needs GLIBC_{dotted(found[0])}"))
+    if not floors:
+        return
+    needed, reason = max(floors, key=lambda each: each[0])
+    if limit and needed > limit:
+        raise NeedsNewerSystem(
+            f"{ref.filename} needs glibc {dotted(needed)}, not {dotted(limit)}",
+            [reason],
+            hint="Take an older release",
+        )
+    yield Pin(f"__glibc >={dotted(needed)}", reason)
+
+
+def library_pins(linkage: Linkage) -> Iterator[Pin]:
+    for library, (user, symbols) in linkage.system.items():
+        lowest, symbol = library.floor(symbols) or (None, None)
+        spec = f"{library.package} >={lowest}" if lowest else library.package
+        yield Pin(spec, f"{user} needs {library.soname}" + f", up to {symbol}" * bool(symbol))
+    yield from linkage.provided.values()
+
+
+def tidy(pins: Iterable[Pin]) -> tuple[Pin, ...]:
+    unique: dict[tuple[bool, str], Pin] = {}
+    for pin in pins:
+        unique.setdefault((pin.kind != "depends", pin.spec), pin)
+    return tuple(unique[key] for key in sorted(unique))

@@ -1,0 +1,115 @@
+"""The cache folder, which several processes may share. Anything in it can be made again."""
+
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from repack.formats.files import write_atomically
+
+_LAYOUT = "v1"
+_LOCK = ".lock"
+
+
+def cache_dir(given: Path | None) -> Path:
+    if chosen := given or os.environ.get("REPACK_CACHE_DIR"):
+        return Path(chosen).expanduser().absolute()
+    from platformdirs import user_cache_path
+
+    return user_cache_path("repack")
+
+
+def key_of(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
+
+
+@dataclass(frozen=True)
+class Pruned:
+    freed: int
+    size: int
+
+
+class Cache:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def folder(self, kind: str) -> Path:
+        (path := self.root / _LAYOUT / kind).mkdir(parents=True, exist_ok=True)
+        return path
+
+    def read(self, kind: str, key: str) -> Any:
+        """None if the entry is absent or damaged."""
+        try:
+            content = (self.root / _LAYOUT / kind / key_of(key)).read_bytes()
+        except FileNotFoundError:
+            return None
+        checksum, _, text = content.partition(b"\n")
+        return json.loads(text) if hashlib.sha256(text).hexdigest().encode() == checksum else None
+
+    def write(self, kind: str, key: str, value: object) -> None:
+        text = json.dumps(value, separators=(",", ":")).encode()
+        content = hashlib.sha256(text).hexdigest().encode() + b"\n" + text
+        # A prune in another process may take the temporary file: then there is just no entry.
+        with suppress(FileNotFoundError):
+            write_atomically(self.folder(kind) / key_of(key), content, durable=False)
+
+    @contextmanager
+    def locked(self, path: Path) -> Iterator[None]:
+        from filelock import FileLock
+
+        with FileLock(_lock_of(path)):
+            yield
+
+    def size(self) -> int:
+        return sum(_size(self.root / name) for name in (_LAYOUT, "conda"))
+
+    def prune(self, max_bytes: int = 0) -> Pruned:
+        """Remove what was used longest ago, and is not in use, until the rest fits."""
+        before = size = self.size()
+        for entry in self._entries() if size > max_bytes else ():
+            if size <= max_bytes:
+                break
+            with suppress(BlockingIOError, FileNotFoundError), _unused(entry):
+                size -= _size(entry)
+                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+        return Pruned(before - size, size)
+
+    def _entries(self) -> list[Path]:
+        """Large and cheap to get again first; a scan is small, and saves a download."""
+        found = []
+        for path in (*self.root.glob(f"{_LAYOUT}/*/*"), *self.root.glob("conda/*/*")):
+            with suppress(FileNotFoundError):
+                if path.suffix != _LOCK:
+                    small = path.parent.name not in ("wheels", "pkgs")
+                    found.append((small, path.lstat().st_mtime, path))
+        return [path for *_, path in sorted(found)]
+
+
+def _lock_of(entry: Path) -> Path:
+    """rattler names the locks of its packages in the same way."""
+    return entry.with_name(entry.name.removesuffix(".part") + _LOCK)
+
+
+@contextmanager
+def _unused(entry: Path) -> Iterator[None]:
+    if not (lock := _lock_of(entry)).exists():
+        yield
+        return
+    with lock.open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+
+
+def _size(path: Path) -> int:
+    inside = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
+    total = 0
+    for file in inside if path.is_dir() else [path]:
+        with suppress(FileNotFoundError):
+            total += file.lstat().st_size
+    return total

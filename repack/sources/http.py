@@ -1,0 +1,87 @@
+"""HTTP with retries, the usual proxy and CA variables, and errors that name their cause."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import requests
+import urllib3
+from requests.adapters import HTTPAdapter
+
+from repack.errors import RepackError
+
+ATTEMPTS = 5
+BROKEN = (requests.RequestException, urllib3.exceptions.HTTPError)
+
+_LONGEST_WAIT = 120.0
+_CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "PIP_CERT")
+LOGIN_HINT = "Give your credentials in ~/.netrc, or in the URL as https://USER:TOKEN@HOST/..."
+
+
+class _Retry(urllib3.Retry):
+    def parse_retry_after(self, retry_after: str) -> float:
+        try:
+            return min(super().parse_retry_after(retry_after), _LONGEST_WAIT)
+        except urllib3.exceptions.InvalidHeader:
+            return 1.0
+
+
+def timeout() -> float:
+    """How long a server may stay silent."""
+    text = os.environ.get("REPACK_HTTP_TIMEOUT", "").strip() or "30"
+    if not re.fullmatch(r"\d+(\.\d+)?", text) or not float(text):
+        raise RepackError(f"REPACK_HTTP_TIMEOUT is `{text}`", hint="Give a number of seconds")
+    return float(text)
+
+
+def session() -> requests.Session:
+    retry = _Retry(
+        total=ATTEMPTS - 1,
+        other=0,
+        backoff_factor=0.25,
+        status_forcelist=(429, 500, 502, 503, 504),
+        allowed_methods=("GET", "HEAD"),
+        raise_on_status=False,
+    )
+    made = requests.Session()
+    made.max_redirects = 10
+    made.headers["User-Agent"] = "repack"
+    made.verify = next(filter(None, map(os.environ.get, _CA_VARIABLES)), True)
+    for scheme in ("http://", "https://"):
+        made.mount(scheme, HTTPAdapter(max_retries=retry, pool_maxsize=16))
+    return made
+
+
+@contextmanager
+def explaining(url: str) -> Iterator[None]:
+    try:
+        yield
+    except BROKEN as error:
+        raise explain(url, error) from None
+
+
+def explain(url: str, error: Exception) -> RepackError:
+    hint = "Check the network and the proxy, or use --offline to work from the cache"
+    if isinstance(error, requests.HTTPError) and error.response is not None:
+        status = error.response.status_code
+        cause = f"the server answered {status} {error.response.reason}"
+        hint = LOGIN_HINT if status in (401, 403) else "Check the address, or try again later"
+    elif isinstance(error, requests.TooManyRedirects):
+        cause, hint = "the server redirects in a loop", "Check the address and your credentials"
+    elif isinstance(error, requests.exceptions.SSLError):
+        cause = "the server's certificate is not trusted"
+        hint = "Point REQUESTS_CA_BUNDLE or SSL_CERT_FILE at your site's CA bundle"
+    elif isinstance(error, requests.exceptions.ProxyError):
+        cause = "the proxy failed"
+    elif isinstance(error, ValueError):
+        cause, hint = "it is not a valid address", "Write it as https://HOST/PATH"
+    elif "timed out" in str(error).lower():
+        cause = f"the server stalled for {timeout():g} s"
+        hint = "Try again later, or allow more seconds with REPACK_HTTP_TIMEOUT"
+    elif re.search("IncompleteRead|Connection broken|Connection aborted", str(error)):
+        cause, hint = "the connection was cut", "Run the command again: it resumes"
+    else:
+        reason = re.search(r"\[Errno -?\d+\] ([^'\")]+)", str(error))
+        cause = reason[1] if reason else "the connection failed"
+    return RepackError(f"cannot fetch {url}: {cause}", hint=hint)

@@ -1,0 +1,181 @@
+"""Wheels and their facts, from the cache where it has them."""
+
+import hashlib
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import astuple, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from repack.errors import RepackError
+from repack.model.wheel import ElfInfo, EntryPoint, Member, Metadata, WheelFacts, WheelRef
+from repack.progress import Progress
+from repack.sources.cache import Cache, key_of
+from repack.sources.index import local_path
+from repack.sources.remote import Remote
+
+if TYPE_CHECKING:
+    from repack.formats.wheel import WheelFile
+
+# Raise it when a scan finds something else in the same wheel.
+_SCAN_REVISION = 1
+_VALIDATORS = ("ETag", "Last-Modified", "Content-Length")
+
+
+@dataclass(frozen=True)
+class Download:
+    size: int
+    started: float
+    ended: float
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class Wheelhouse:
+    """Safe to use from several threads. The readers are imported only when there is work."""
+
+    def __init__(self, cache: Cache, remote: Remote, progress: Progress) -> None:
+        self._cache, self._remote, self._progress = cache, remote, progress
+        self._hashes: dict[str, str] = {}
+        """By address or path: what this process has seen for itself."""
+        self.downloads: list[Download] = []
+
+    def identified(self, ref: WheelRef) -> WheelRef:
+        """With its hash, which takes a download if the index lists none."""
+        if ref.sha256:
+            return ref
+        if ref.url not in self._hashes:
+            path = local_path(ref.url)
+            self._hashes[ref.url] = _sha256(path) if path else self._identify_remote(ref)
+        return replace(ref, sha256=self._hashes[ref.url])
+
+    def _identify_remote(self, ref: WheelRef) -> str:
+        seen = self._cache.read("addresses", ref.url)
+        if seen and self._remote.offline:
+            return str(seen["sha256"])
+        self._require_network(ref)
+        from repack.sources import http
+
+        with http.explaining(ref.url), self._remote.request("HEAD", ref.url, {}) as response:
+            validators = [response.headers.get(name) for name in _VALIDATORS]
+        # A length alone cannot tell that a file is still the same.
+        if seen and response.ok and any(validators[:2]) and seen["validators"] == validators:
+            return str(seen["sha256"])
+        entry = self._cache.folder("wheels") / key_of(ref.url)
+        with self._cache.locked(entry):
+            sha256 = self._download(ref, entry)
+        self._cache.write("addresses", ref.url, {"sha256": sha256, "validators": validators})
+        return sha256
+
+    def _require_network(self, ref: WheelRef) -> None:
+        if self._remote.offline:
+            raise RepackError(
+                f"{ref.filename} is not in the cache, or is damaged there",
+                hint="Run the command once without --offline",
+            )
+
+    def _download(self, ref: WheelRef, entry: Path) -> str:
+        self._require_network(ref)
+        from repack.sources.download import download
+
+        started, part = time.monotonic(), entry.with_name(f"{entry.name}.part")
+        sha256 = download(ref, part, self._remote, self._progress)
+        self.downloads.append(Download(part.stat().st_size, started, time.monotonic()))
+        self._hashes[str(part.replace(entry.with_name(sha256)))] = sha256
+        self._progress.detail(f"Downloaded {ref.filename}")
+        return sha256
+
+    @contextmanager
+    def _present(self, ref: WheelRef) -> Iterator[Path]:
+        """The checked file, which no prune removes meanwhile."""
+        assert ref.sha256
+        if path := local_path(ref.url):
+            if (found := self.identified(replace(ref, sha256=None)).sha256) != ref.sha256:
+                from repack.sources.download import hash_mismatch
+
+                raise hash_mismatch(ref, str(found))
+            yield path
+            return
+        entry = self._cache.folder("wheels") / ref.sha256
+        with self._cache.locked(entry):
+            if entry.exists() and str(entry) not in self._hashes:
+                if _sha256(entry) == ref.sha256:
+                    self._hashes[str(entry)] = ref.sha256
+                else:
+                    self._progress.note(f"the cached {ref.filename} is damaged, and is dropped")
+                    entry.unlink()
+            if not entry.exists():
+                self._download(ref, entry)
+            entry.touch()
+            yield entry
+
+    def fetch(self, ref: WheelRef) -> None:
+        with self._present(ref):
+            pass
+
+    def open(self, ref: WheelRef) -> "closing[WheelFile]":
+        from repack.formats.wheel import WheelFile
+
+        with self._present(ref) as path:
+            return closing(WheelFile(path, ref.filename))
+
+    def scanned(self, ref: WheelRef) -> WheelFacts | None:
+        stored = self._cache.read("scans", _scan_key(ref))
+        return _facts_from(stored) if stored else None
+
+    def facts(self, ref: WheelRef) -> WheelFacts:
+        if facts := self.scanned(ref):
+            return facts
+        from repack.formats.scan import scan
+
+        with self.open(ref) as wheel:
+            facts = scan(wheel, str(ref.sha256), self._cache.folder("scans"))
+        self._cache.write("scans", _scan_key(ref), astuple(facts))
+        return facts
+
+    def metadata(self, ref: WheelRef) -> Metadata:
+        """Without the whole wheel, if the index serves it apart."""
+        from repack.formats.metadata import parse_metadata
+        from repack.formats.scan import read_metadata
+        from repack.formats.wheel import LARGEST_TEXT
+
+        ref = self.identified(ref)
+        if stored := self._cache.read("metadata", _scan_key(ref)):
+            return Metadata(*_tuples(stored))
+        try:
+            online = not (self._remote.offline or local_path(ref.url))
+            found = online and self._remote.read(f"{ref.url}.metadata", "*/*", LARGEST_TEXT)
+            metadata = parse_metadata(found[1] if found else b"")
+        except (RepackError, ValueError):
+            with self.open(ref) as wheel:
+                metadata = read_metadata(wheel)
+        self._cache.write("metadata", _scan_key(ref), astuple(metadata))
+        return metadata
+
+
+def _scan_key(ref: WheelRef) -> str:
+    return f"{_SCAN_REVISION} {ref.sha256} {ref.filename}"
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+def _facts_from(stored: list[Any]) -> WheelFacts:
+    sha256, dist_info, metadata, members, entry_points, timestamp, notes = _tuples(stored)
+    return WheelFacts(
+        sha256,
+        dist_info,
+        Metadata(*metadata),
+        tuple(
+            Member(path, size, executable, elf and ElfInfo(*elf), link)
+            for path, size, executable, elf, link in members
+        ),
+        tuple(EntryPoint(*each) for each in entry_points),
+        timestamp,
+        notes,
+    )

@@ -1,0 +1,182 @@
+"""Carrying out a plan: one streaming pass from a wheel to a `.conda` file."""
+
+import os
+import posixpath
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, closing
+from itertools import chain
+from pathlib import Path
+
+from repack.errors import RepackError
+from repack.formats import conda
+from repack.formats.elf import BadElf
+from repack.formats.elf_edit import relink
+from repack.formats.files import CHUNK, naming
+from repack.formats.metadata import edit_requirements
+from repack.formats.wheel import WheelFile, record_hash, write_record
+from repack.model.plan import File, Plan
+from repack.rules import info
+from repack.rules.cuda import matches
+from repack.rules.layout import relative
+from repack.workflows.workspace import Workspace, pool
+
+_SHEBANG = re.compile(rb"\A#!python[^\n]*")
+_RELINKED_AHEAD = 2
+
+
+def _timestamp(plan: Plan) -> int:
+    text = os.environ.get("SOURCE_DATE_EPOCH", "").strip()
+    if text and not re.fullmatch(r"[0-9]{1,10}", text):
+        raise RepackError(f"SOURCE_DATE_EPOCH is `{text}`", hint="Give whole seconds since 1970")
+    return int(text) if text else plan.timestamp
+
+
+class Packing:
+    """One package on its way. Relinking starts at once, so that it overlaps other work."""
+
+    def __init__(self, workspace: Workspace, plan: Plan, number: int, scratch: Path) -> None:
+        self._workspace, self._plan, self._number = workspace, plan, number
+        self.id = plan.id(number)
+        self.path = scratch / self.id.location
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self._excused = ["*"] if workspace.options.ignore_record_hashes else plan.wrong_hashes
+        with ExitStack() as stack:
+            self._wheel = stack.enter_context(workspace.wheels.open(plan.wheel))
+            for path in (each for each in self._wheel.missing() if not self._is_excused(each)):
+                raise self._wheel.mismatch(path, "is in RECORD, but not in the archive")
+            self._relinker = stack.enter_context(pool(1))
+            self._stack = stack.pop_all()
+        self._waiting = (entry for entry in enumerate(plan.files) if entry[1].relink)
+        self._relinked: deque[Future[Path]] = deque()
+        self._relink_ahead()
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def write(self) -> None:
+        plan, timestamp = self._plan, _timestamp(self._plan)
+        options, threads = self._workspace.options, self._workspace.threads
+        with closing(self), naming(self.path), self.path.open("wb") as file:
+            with conda.write_conda(file, self.id.stem, timestamp) as writer:
+                with (
+                    writer.payload(options.compression, threads, plan.size) as tar,
+                    self._workspace.progress.task(self.id.filename, plan.size) as self._advance,
+                ):
+                    self._write_payload(tar)
+                documents = info.documents(plan, self._number, timestamp)
+                files = {name: conda.to_json(value) for name, value in documents.items()}
+                writer.write_info(files | self._licences())
+            file.flush()
+            os.fsync(file.fileno())
+
+    def _write_payload(self, tar: conda.Tar) -> None:
+        plan, rows = self._plan, []
+        for file in plan.files:
+            rows.append((file.path, *self._add(tar, file)))
+        if not plan.site_packages:
+            return
+        folder = f"{plan.site_packages}/{plan.dist_info}"
+        origin = File(f"{folder}/repack.json", content=conda.to_json(info.origin(plan)))
+        rows += [(origin.path, *self._add(tar, origin)), (f"{folder}/RECORD", "", "")]
+        site = plan.site_packages
+        record = write_record(
+            (path.removeprefix(f"{site}/") if path.startswith(site) else relative(path, site), *row)
+            for path, *row in rows
+        )
+        self._add(tar, File(f"{folder}/RECORD", content=record))
+
+    def _add(self, tar: conda.Tar, file: File) -> tuple[str, str]:
+        """Returns the hash and size for RECORD, which stay empty where installing changes them."""
+        path = self._plan.packaged(file.path)
+        if file.link is not None:
+            tar.link(path, file.link)
+            return "", ""
+        size, chunks, known = self._source(file)
+        has_prefix = False
+        if file.script:
+            head = next(chunks := iter(chunks), b"")
+            new = _SHEBANG.sub(f"#!{conda.PLACEHOLDER}/bin/python".encode(), head)
+            size, chunks, known = size + len(new) - len(head), chain([new], chunks), None
+            has_prefix = new != head
+        digest = tar.add(
+            path, size, chunks, executable=file.executable, has_prefix=has_prefix, sha256=known
+        )
+        return ("", "") if has_prefix else (record_hash(digest), str(size))
+
+    def _source(self, file: File) -> tuple[int, Iterable[bytes], bytes | None]:
+        """The size, the content, and the hash if the check against RECORD yields it anyway."""
+        if file.member is None:
+            content = file.content or b""
+            return len(content), [content], None
+        if file.relink:
+            spooled = self._relinked.popleft().result()
+            self._relink_ahead()
+            return spooled.stat().st_size, self._counted(_drain(spooled)), None
+        chunks = self._counted(self._checked(self._wheel, file.member))
+        if file.replacements or file.requirement_edits:
+            self._wheel.check_small(file.member)
+            content = self._edited(file, b"".join(chunks))
+            return len(content), [content], None
+        known = None if self._is_excused(file.member) else self._wheel.recorded_sha256(file.member)
+        return self._wheel.members[file.member].file_size, chunks, known
+
+    def _is_excused(self, member: str) -> bool:
+        return matches(member, self._excused)
+
+    def _checked(self, wheel: WheelFile, member: str) -> Iterator[bytes]:
+        return wheel.chunks(member) if self._is_excused(member) else wheel.verified(member)
+
+    def _counted(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self._advance(len(chunk))
+            yield chunk
+
+    def _edited(self, file: File, content: bytes) -> bytes:
+        for each in file.replacements:
+            if (found := content.count(each.old.encode())) != each.count:
+                raise self._wheel.fault(
+                    f"{file.member} has {each.old!r} {found} times, not {each.count}",
+                    "Correct the [[replace]] rule, or limit it with `versions`",
+                )
+            content = content.replace(each.old.encode(), each.new.encode())
+        edits = dict(file.requirement_edits)
+        return edit_requirements(content, edits) if edits else content
+
+    def _relink_ahead(self) -> None:
+        while len(self._relinked) < _RELINKED_AHEAD and (entry := next(self._waiting, None)):
+            self._relinked.append(self._relinker.submit(self._relink, *entry))
+
+    def _relink(self, position: int, file: File) -> Path:
+        assert file.member and file.relink
+        spooled = self.path.with_suffix(f".{position}.elf")
+        with naming(spooled), spooled.open("wb") as target:
+            target.writelines(self._checked(self._wheel, file.member))
+        try:
+            relink(spooled, file.relink.search_path, dict(file.relink.renames))
+        except BadElf as error:
+            raise self._wheel.fault(
+                f"cannot relink {file.member}: {error}",
+                "Check the free space, or set REPACK_PATCHELF to another build of patchelf",
+            ) from None
+        return spooled
+
+    def _licences(self) -> dict[str, bytes]:
+        if not (licences := self._plan.licences):
+            return {}
+        with self._workspace.wheels.open(licences[0].wheel) as wheel:
+            for licence in licences:
+                wheel.check_small(licence.member)
+            return {
+                posixpath.join("licenses", each.name): b"".join(self._checked(wheel, each.member))
+                for each in licences
+            }
+
+
+def _drain(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        path.unlink()
+        while chunk := file.read(CHUNK):
+            yield chunk

@@ -1,0 +1,128 @@
+"""What conda-forge cannot supply for a target, and the wheels that can."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+
+from repack.errors import NeedsNewerSystem, RepackError
+from repack.model.package import PackageId
+from repack.model.plan import Pin, Plan
+from repack.model.target import Target
+from repack.rules import nvidia, tags
+from repack.rules.install_line import python_specs
+from repack.rules.requirements import name_in
+from repack.sources.conda_forge import CondaChannels
+from repack.workflows.workspace import Workspace
+
+
+def _channels(workspace: Workspace) -> CondaChannels:
+    return CondaChannels(workspace.cache_dir, workspace.options.channel, workspace.options.offline)
+
+
+def _substitutable(workspace: Workspace, plans: Sequence[Plan], *, cuda: bool) -> list[Pin]:
+    pins = (pin for plan in plans for pin in plan.pins if pin.wheel)
+    return [pin for pin in pins if workspace.catalog.is_cuda(name_in(str(pin.wheel))) == cuda]
+
+
+def unmet_requirements(
+    workspace: Workspace, plans: Sequence[Plan], converted: set[str], target: Target
+) -> list[str]:
+    """The Python requirements of `plans` that do not solve for the target."""
+    pins = [p for p in _substitutable(workspace, plans, cuda=False) if p.name not in converted]
+    requests = [[*python_specs(target.python), pin.spec] for pin in pins]
+    solutions = _channels(workspace).solve(target, requests) if pins else []
+    unmet = [pin for pin, solution in zip(pins, solutions, strict=True) if not solution.solved]
+    for pin in unmet:
+        workspace.progress.note(f"converting {pin.wheel}: conda-forge cannot supply {pin.spec}")
+    return [str(pin.wheel) for pin in unmet]
+
+
+def cuda_libraries(
+    workspace: Workspace, plans: Sequence[Plan], target: Target, built: Sequence[PackageId]
+) -> list[Plan]:
+    """Plans for NVIDIA's own wheels, as far as `--cuda-libs` calls for them."""
+    mode = workspace.options.cuda_libs
+    if mode == "conda-forge" or not target.cuda:
+        return []
+    subchannel = nvidia.subchannel(mode, target)
+    # Strict priority: a name that the sub-channel holds is no longer to be had from conda-forge.
+    hidden = {e.name for e in built if (e.subchannel, e.subdir) == (subchannel, target.platform)}
+    converted: dict[str, list[Plan]] = {}
+    while True:
+        wanting = [*plans, *(plan for group in converted.values() for plan in group)]
+        pins = _substitutable(workspace, wanting, cuda=True)
+        open_pins = [pin for pin in pins if name_in(str(pin.wheel)) not in converted]
+        if mode == "pypi":
+            lacking = dict.fromkeys(open_pins, "--cuda-libs pypi")
+        else:
+            lacking = _lacking(workspace, open_pins, pins, target, hidden)
+        if not lacking:
+            return [plan for group in reversed(converted.values()) for plan in group]
+        for pin, reason in lacking.items():
+            if (name := name_in(str(pin.wheel))) not in converted:
+                same = [each for each in pins if name_in(str(each.wheel)) == name]
+                converted[name] = _convert(workspace, same, target, subchannel)
+                made = converted[name][0].wheel
+                workspace.progress.note(f"converting {made.name} {made.version}: {reason}")
+
+
+def _lacking(
+    workspace: Workspace, pins: list[Pin], every: list[Pin], target: Target, hidden: set[str]
+) -> dict[Pin, str]:
+    """The pins that conda-forge cannot meet, alone or beside the others, and why."""
+
+    def in_toolkit(pin: Pin) -> bool:
+        return workspace.catalog.cuda.named(name_in(str(pin.wheel))).versioning != "separate"
+
+    lacking = {
+        pin: "the sub-channel already hides conda-forge's" for pin in pins if pin.name in hidden
+    }
+    rest = sorted((pin for pin in pins if pin not in lacking), key=lambda pin: not in_toolkit(pin))
+    if rest:
+        specs = [pin.spec for pin in rest]
+        alone = [[spec] for spec in specs]
+        *singly, together = _channels(workspace).solve(target, [*alone, specs])
+        for pin, solution in zip(rest, singly, strict=True):
+            if not solution.solved:
+                lacking[pin] = f"conda-forge has no {pin.spec} for {target}"
+        if not lacking and not together.solved:
+            growing = [specs[: size + 1] for size in range(len(specs))]
+            solutions = _channels(workspace).solve(target, growing)
+            pin = rest[[each.solved for each in solutions].index(False)]
+            lacking[pin] = f"conda-forge's {pin.spec} does not solve beside the other libraries"
+    # conda-forge ties the toolkit's parts to each other's exact versions: all or none.
+    if any(in_toolkit(pin) for pin in every if pin in lacking or pin not in pins):
+        reason = "the toolkit's parts must come from one source"
+        lacking = {
+            pin: lacking.get(pin, reason) for pin in pins if pin in lacking or in_toolkit(pin)
+        }
+    return lacking
+
+
+def _convert(workspace: Workspace, pins: list[Pin], target: Target, subchannel: str) -> list[Plan]:
+    """The first wheel that really runs on the target: its ELF files decide, not its tag."""
+    assert target.cuda
+    wanted = [Requirement(str(pin.wheel)) for pin in pins]
+    listing = workspace.index.listing(name_in(wanted[0].name))
+    library = workspace.catalog.cuda.named(name_in(wanted[0].name))
+    refused = []
+    for version in nvidia.candidate_versions(library, wanted, listing, target.cuda):
+        if not (ref := tags.best((each for each in listing if each.version == version), target)):
+            continue
+        ref = workspace.wheels.identified(ref)
+        try:
+            names = {pin.name for pin in pins}
+            plans = nvidia.plan_library(
+                ref, workspace.wheels.facts(ref), target, workspace.catalog, names
+            )
+        except NeedsNewerSystem as error:
+            workspace.progress.note(f"passing over {error.message}")
+            refused.append(error.message)
+            continue
+        return [replace(plan, subchannel=subchannel) for plan in plans]
+    raise RepackError(
+        f"no wheel of {pins[0].wheel} runs on {target}",
+        refused,
+        hint="Take an older release of the project, whose floors are lower",
+    )
