@@ -63,6 +63,11 @@ async def _exists(url: str, gateway: rattler.Gateway) -> bool:
     return True
 
 
+def _specs(texts: list[str]) -> list[rattler.MatchSpec]:
+    """Parsed here, because the solver's own parsing refuses conda's `name=1.0=build`."""
+    return [rattler.MatchSpec(text, strict=False) for text in texts]
+
+
 def _encode(record: rattler.RepoDataRecord) -> Job:
     return {**json.loads(record.to_json()), "fn": record.file_name, "url": record.url,
             "channel": record.channel}  # fmt: skip
@@ -91,7 +96,7 @@ async def solve(job: Job) -> list[Job]:
         try:
             records = await rattler.solve(
                 sources,
-                specs,
+                _specs(specs),
                 gateway,
                 [job["platform"], "noarch"],
                 virtual_packages=virtual,
@@ -107,7 +112,10 @@ async def solve(job: Job) -> list[Job]:
 async def search(job: Job) -> list[Job]:
     gateway = _gateway(job)
     found = await gateway.query(
-        await _sources(job, gateway), [job["platform"], "noarch"], job["specs"], recursive=False
+        await _sources(job, gateway),
+        [job["platform"], "noarch"],
+        _specs(job["specs"]),
+        recursive=False,
     )
     records = sorted((record for group in found for record in group), key=lambda r: r.version)
     return [_encode(record) for record in records]

@@ -17,9 +17,10 @@ from repack.progress import count
 from repack.sources.conda_forge import Channel, CondaChannels, Record
 from repack.verify.environment import Environment
 from repack.verify.files import check_files
-from repack.verify.gpu import check_gpu, launch_gpu_check
+from repack.verify.gpu import check_gpu
 from repack.verify.inspection import Inspection
 from repack.verify.installed import check_installed, solve_probe_findings
+from repack.verify.launcher import launch_gpu_check
 from repack.verify.linkage import Linkage
 from repack.verify.options import VerifyOptions
 from repack.verify.projects import find_projects

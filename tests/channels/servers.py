@@ -10,6 +10,7 @@ import subprocess
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from unittest import mock
 
 import boto3
 import requests
@@ -47,9 +48,15 @@ def _answers(url):
 
 @contextmanager
 def _running(command, folder, url):
+    environment = os.environ | {"AWS_EC2_METADATA_DISABLED": "true"}
     with (log := folder / "server.log").open("w") as output:
         server = subprocess.Popen(
-            command, cwd=folder, stdout=output, stderr=output, start_new_session=True
+            command,
+            cwd=folder,
+            env=environment,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
         )
     try:
         wait_for(lambda: server.poll() is not None or _answers(url), url)
@@ -61,27 +68,25 @@ def _running(command, folder, url):
             server.wait()
 
 
+def s3_environment(url):
+    return {
+        "AWS_ENDPOINT_URL": url,
+        "AWS_ENDPOINT_URL_S3": url,
+        "AWS_ACCESS_KEY_ID": "dummy-key",
+        "AWS_SECRET_ACCESS_KEY": "dummy-secret",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }
+
+
 class Seaweed:
     """An S3 store with one bucket, which anyone may read over HTTP."""
 
     def __init__(self, url):
         self.url = url
-        self.environment = {
-            "AWS_ENDPOINT_URL": url,
-            "AWS_ENDPOINT_URL_S3": url,
-            "AWS_ACCESS_KEY_ID": "dummy-key",
-            "AWS_SECRET_ACCESS_KEY": "dummy-secret",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_CONFIG_FILE": os.devnull,
-            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-        }
-        self.client = boto3.client(
-            "s3",
-            "us-east-1",
-            endpoint_url=url,
-            aws_access_key_id="dummy-key",
-            aws_secret_access_key="dummy-secret",
-        )
+        with mock.patch.dict(os.environ, s3_environment(url)):
+            self.client = boto3.Session().client("s3")
 
     def new_channel(self):
         return f"s3://bucket/{secrets.token_hex(4)}"
@@ -112,11 +117,22 @@ def seaweed(folder):
     command = [program("conda/bin/weed"), "server", "-dir=.", "-s3", "-s3.config=s3.json"]
     command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
     command += ["-master.volumeSizeLimitMB=256", "-volume.max=40", "-volume.minFreeSpace=100MiB"]
-    command += ["-s3.port.iceberg=0", *map("-{}={}".format, names, ports)]
-    with _running(command, folder, url := f"http://127.0.0.1:{ports[0]}"):
-        store = Seaweed(url)
-        store.client.create_bucket(Bucket="bucket")
-        yield store
+    command += [
+        "-master.raftHashicorp",
+        "-master.electionTimeout=500ms",
+        "-master.peers=none",
+        "-s3.port.iceberg=0",
+        *map("-{}={}".format, names, ports),
+    ]
+    try:
+        with _running(command, folder, url := f"http://127.0.0.1:{ports[0]}"):
+            store = Seaweed(url)
+            store.client.create_bucket(Bucket="bucket")
+            yield store
+    finally:
+        for port in ports:
+            for leftover in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+                leftover.unlink()
 
 
 @contextmanager

@@ -65,7 +65,7 @@ def test_plain_put_never_overwrites(tmp_path, files, monkeypatch, variables, aut
 def anaconda_client(mock, home):
     (config := home / ".continuum/anaconda-client").mkdir(parents=True)
     (config / "config.yaml").write_text(f"url: {mock.url}\n")
-    return [servers.program("anaconda/bin/binstar"), "upload", "--user", "lab", "--no-progress"]
+    return [servers.program("anaconda/bin/binstar"), "upload", "--user", "lab", "--label", "main"]
 
 
 def rattler_build(kind, option):

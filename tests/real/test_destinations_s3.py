@@ -29,8 +29,8 @@ def store(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def proxy(store, monkeypatch):
     with Proxy(store.url) as running:
-        for name, value in store.environment.items():
-            monkeypatch.setenv(name, value.replace(store.url, running.url))
+        for name, value in servers.s3_environment(running.url).items():
+            monkeypatch.setenv(name, value)
         yield running
 
 

@@ -1,0 +1,116 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from repack.verify import Check, Finding, Report
+from repack.verify.report import CHECKS
+from repack.verify.summary import summarize
+
+
+def command(bench, *arguments):
+    manifests = [f"--manifest={path}" for path in bench.manifests]
+    cache = f"--cache-dir={bench.folder / 'cache'}"
+    return [sys.executable, "-m", "repack", "verify", cache, *manifests, *map(str, arguments)]
+
+
+def run(bench, *arguments):
+    return subprocess.run(
+        command(bench, *arguments), capture_output=True, text=True, cwd=bench.folder
+    )
+
+
+def test_the_report_of_a_sound_environment(bench):
+    done = run(bench, "--prefix", bench.prefix)
+
+    assert done.returncode == 0
+    assert done.stdout.splitlines() == [
+        f"demo 1.0 in {bench.prefix}",
+        "pass  solve    no conflict in 1 distribution",
+        "pass  files    10 files of 3 packages are as packed",
+        "pass  linkage  4 ELF files find their libraries",
+        "pass  load     CUDA libraries loaded: 3, all from the environment",
+        "      libcublas.so.12    12.9.0    $PREFIX/lib",
+        "      libcublasLt.so.12  12.9.0    $PREFIX/lib",
+        "      libcudnn.so.9      9.10      $PREFIX/lib",
+        "skip  compile  there is no compile probe for demo",
+        "skip  gpu      the driver shows no GPU",
+        "               hint: Check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or use `--launcher`",
+        "Passed. No kernel ran on a GPU.",
+    ]
+
+
+def test_json_and_the_status_of_a_failure(bench):
+    done = run(bench, "--prefix", bench.prefix, "--require-gpu", "--json")
+
+    data = json.loads(done.stdout)
+    checks = {check["name"]: check["status"] for check in data["reports"][0]["checks"]}
+    assert (done.returncode, data["passed"]) == (1, False)
+    assert (checks["load"], checks["gpu"]) == ("pass", "fail")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "expected"),
+    [
+        ([], 2, "there is nothing to verify"),
+        (["--prefix", "."], 1, ". is not an environment"),
+        (["--prefix", "the env", "--oldest"], 2, "`--oldest` is for a new environment"),
+        (["--prefix", "the env", "--launcher", "srun '"], 2, "`--launcher` cannot be split"),
+        (["--prefix", "the env", "--level", "static", "--require-gpu"], 2, "the level `static`"),
+    ],
+)
+def test_bad_input(bench, arguments, status, expected):
+    done = run(bench, *arguments)
+
+    assert (done.returncode, done.stdout) == (status, "")
+    assert done.stderr.startswith(f"error: {expected}") and "\nhint: " in done.stderr
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_leaves_no_scratch_and_no_process(bench, stop):
+    pipe, scratch = bench.folder / "pipe", bench.folder / "scratch"
+    os.mkfifo(pipe)
+    bench.probe("load", f"import signal; f = open({str(pipe)!r}, 'w'); signal.pause()")
+    arguments = command(bench, "--prefix", bench.prefix, "--scratch-dir", scratch)
+
+    with (
+        subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as child,
+        pipe.open() as end,
+    ):
+        assert list(scratch.iterdir())
+        child.send_signal(stop)
+        assert end.read() == ""  # The pipe closes when the probe dies.
+        assert "Traceback" not in child.communicate()[1]
+
+    assert child.returncode != 0
+    assert list(scratch.iterdir()) == []
+
+
+def test_many_failures_fit_one_screen_and_come_first():
+    def failed(name):
+        return Check.judged(
+            name, "", [Finding(f"{name} {n}", "Mend", ("x",) * 50) for n in range(9)]
+        )
+
+    report = Report("demo", (Check.judged("solve", "fine", []), *map(failed, CHECKS[1:])))
+
+    lines = summarize(report)
+
+    assert len(lines) <= 24
+    assert lines[1].startswith("FAIL  files") and lines[-2].startswith("pass  solve")
+    assert lines[-1].endswith("`-v` shows more.")
+    assert len(summarize(report, whole=True)) > 5 * 9 * 50
+
+
+def test_one_cause_is_told_once():
+    cause = [Finding("libx is gone", "Mend")]
+    checks = [Check.judged(name, "fine", cause * (name in ("linkage", "load"))) for name in CHECKS]
+
+    assert summarize(Report("demo", tuple(checks)))[1:4] == [
+        "FAIL  linkage  libx is gone",
+        "               hint: Mend",
+        "FAIL  load     as in linkage",
+    ]

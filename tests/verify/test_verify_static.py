@@ -1,0 +1,183 @@
+import json
+import shutil
+
+import pytest
+from miniature import (
+    SITE,
+    TO_PREFIX,
+    Package,
+    core,
+    cudnn,
+    demo,
+    install_of,
+    library,
+    put,
+    said,
+    write_channel,
+)
+
+from repack.errors import RepackError
+from repack.verify import VerifyOptions, verify_install, verify_prefix
+
+
+@pytest.mark.parametrize(
+    ("path", "content", "expected"),
+    [
+        (f"{SITE}/demo/__init__.py", None, "demo/__init__.py is missing"),
+        (f"{SITE}/demo/core.so", "nowhere", "demo/core.so is a link that leads nowhere"),
+        ("lib/libcublas.so.12.9", None, "lib/libcublas.so.12 is a link that leads nowhere"),
+        ("lib/libcudnn.so.9", b"cut", "lib/libcudnn.so.9 is changed"),
+    ],
+)
+def test_damaged_files(bench, path, content, expected):
+    (bench.prefix / path).unlink()
+    put(bench.prefix, {path: content} if content else {})
+
+    check = bench.check(level="static")["files"]
+
+    assert check.status == "fail" and expected in said(check)
+
+
+def test_a_change_that_keeps_the_size(bench):
+    path = bench.site / "demo/__init__.py"
+    path.write_bytes(path.read_bytes().swapcase())
+
+    assert "demo/__init__.py is changed" in said(bench.check(level="static")["files"])
+
+
+def test_a_record_that_lies(bench):
+    package = demo()
+    package.files[f"{SITE}/demo/__init__.py"] += b"# edited after RECORD was written\n"
+
+    check = bench.verify(package, level="static")["files"]
+
+    assert "demo/__init__.py is changed, according to RECORD" in said(check)
+
+
+@pytest.mark.parametrize(("optional", "status"), [([], "fail"), (["demo/nvlink"], "pass")])
+def test_only_an_optional_link_may_dangle(bench, optional, status):
+    package = demo(more={"demo/nvlink": "../../../../bin/nvlink"}, optional_links=optional)
+
+    assert bench.verify(package, level="static")["files"].status == status
+
+
+def test_two_owners_of_one_file(bench):
+    rival = Package("rival", "1.0", files={f"{SITE}/demo/__init__.py": b"pass\n"})
+    channel = write_channel(bench.folder / "channel", [demo(depends=["rival"]), rival])
+    options = VerifyOptions(level="static")
+
+    report = verify_install(bench.workspace(), install_of(demo()), [channel], options)
+
+    assert "demo and rival both own 1 file\ndemo/__init__.py" in said(report["files"])
+
+
+@pytest.mark.parametrize(
+    ("search", "runpath", "expected"),
+    [
+        (None, False, "demo/core.so does not lead to libcublas.so.12"),
+        (f"$ORIGIN/../nvidia/cublas/lib:{TO_PREFIX}", False, "still searches $ORIGIN/../nvidia"),
+        (TO_PREFIX, True, "has DT_RUNPATH"),
+    ],
+)
+def test_a_package_that_is_not_relinked(bench, search, runpath, expected):
+    put(bench.site, {"demo/core.so": core(search, runpath)})
+
+    check = bench.check(level="static")["linkage"]
+
+    assert check.summary == "a converted package is not relinked"
+    assert expected in said(check)
+
+
+@pytest.mark.parametrize("soname", ["libcublas.so.12", "libcublasLt.so.12", "libcudnn.so.9"])
+def test_a_removed_library_is_found_though_another_stands_in(bench, soname):
+    system = bench.on_library_path("system", {soname: (bench.prefix / "lib" / soname).read_bytes()})
+    (bench.prefix / "lib" / soname).unlink()
+    bench.probe("load", "import demo; assert demo.core.dnn_version()")
+
+    report = bench.check()
+
+    for check in (report["linkage"], report["load"]):
+        assert check.summary == f"{soname} is not in the environment"
+        assert f"{system / soname} stands in for it, through LD_LIBRARY_PATH" in said(check)
+
+
+def test_the_wrong_major(bench):
+    (bench.prefix / "lib/libcudnn.so.9").unlink()
+    next(bench.prefix.glob("conda-meta/libcudnn-*")).unlink()
+    put(bench.prefix, {"lib/libcudnn.so.8": cudnn(809, major=8)})
+
+    report = bench.check(level="static")
+
+    assert report["solve"].summary == "libcudnn is not installed"
+    assert "wrong major" in report["linkage"].summary
+    assert "Install `libcudnn >=9`" in said(report["linkage"])
+
+
+@pytest.mark.parametrize(
+    ("needed", "runpath", "optional", "status"),
+    [
+        ("libstdc++.so.6", False, [], "pass"),
+        ("libstdc++.so.6", True, [], "fail"),
+        ("libz.so.1", False, [], "fail"),
+        ("libcuda.so.1", False, [], "pass"),
+        ("core.so", False, [], "pass"),
+        ("libnccl.so.2", False, [], "fail"),
+        ("libnccl.so.2", False, ["libnccl.so.*"], "pass"),
+    ],
+)
+def test_what_a_file_may_need_without_a_path_to_it(bench, needed, runpath, optional, status):
+    put(bench.prefix, {f"lib/{name}": library(name) for name in ("libstdc++.so.6", "libz.so.1")})
+    extra = library("extra.so", "", (needed,), "$ORIGIN/nowhere", runpath)
+    put(bench.prefix, demo(more={"demo/extra.so": extra}, optional=optional).files)
+
+    assert bench.check(level="static")["linkage"].status == status
+
+
+def test_symbols_newer_than_the_glibc_of_the_target(bench):
+    source = "#include <sys/random.h>\nint cudnn(void) { int n; return getrandom(&n, 4, 0); }"
+    put(bench.prefix, {"lib/libcudnn.so.9": library("libcudnn.so.9", source)})
+
+    report = verify_prefix(bench.workspace(glibc="2.24"), bench.prefix)
+
+    assert "lib/libcudnn.so.9 needs glibc 2.25" in said(report["linkage"])
+    assert "lib/libcudnn.so.9 needs glibc 2.25" in said(report["load"])
+
+
+def test_a_cut_elf_file(bench):
+    put(bench.site, {"demo/core.so": core()[:100]})
+
+    assert bench.check(level="static")["linkage"].summary == "demo/core.so is a damaged ELF file"
+
+
+def test_a_version_that_breaks_a_pin(bench):
+    path = next(bench.prefix.glob("conda-meta/libcublas-*"))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": "12.0.0"}))
+
+    check = bench.check(level="solve")["solve"]
+
+    assert check.status == "fail" and "demo 1.0 needs `libcublas >=12.1`" in said(check)
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [("nowhere", "does not exist"), ("bin", "has no conda-meta"), ("bin/python", "not a folder")],
+)
+def test_what_is_no_environment(bench, path, expected):
+    with pytest.raises(RepackError, match=f"is not an environment: it .*{expected}"):
+        verify_prefix(bench.workspace(), bench.prefix / path)
+
+
+def test_an_environment_without_the_project(bench):
+    with pytest.raises(RepackError, match="does not have Absent"):
+        verify_prefix(bench.workspace(), bench.prefix, names=["Absent"])
+    shutil.rmtree(bench.site)
+    with pytest.raises(RepackError, match="no project that repack knows"):
+        bench.check()
+
+
+@pytest.mark.parametrize("content", ["{", "[]", "{}"])
+def test_a_damaged_package_record(bench, content):
+    (bench.prefix / "conda-meta/broken-1-0.json").write_text(content)
+
+    with pytest.raises(RepackError, match=r"broken-1-0\.json is damaged"):
+        bench.check()
