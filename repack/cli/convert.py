@@ -59,7 +59,9 @@ def convert(
     done = workflow.convert(Workspace(options, out), all_specs(specs, requirement), output)
     if not any(package.created for package in done.packages):
         out.status("Nothing to do: the channel has every package")
-    client = install_with or next(filter(shutil.which, get_args(Client)), "conda")
+    client = install_with or next(
+        (each for each in get_args(Client) if shutil.which(each)), "conda"
+    )
     commands = {each: _install_line(client, each, output, options) for each in done.installs}
 
     rows = [

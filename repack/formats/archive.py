@@ -11,6 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from isal import isal_zlib
+from isal.igzip_lib import IsalError
 
 from repack.errors import RepackError
 from repack.formats.files import CHUNK
@@ -98,7 +99,7 @@ class Archive:
                     break
                 crc = isal_zlib.crc32(chunk, crc)
                 yield chunk
-        except isal_zlib.error as error:
+        except IsalError as error:
             raise self.fault(f"{path} is corrupt ({error})") from None
         if size != entry.file_size:
             raise self.fault(f"{path} does not have its declared size of {entry.file_size} bytes")

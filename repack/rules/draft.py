@@ -86,7 +86,7 @@ def _needs(choice: Choice, reader: Reader, major: int | None, context: Context) 
         needs.append(Need(name_in(wanted.name), wanted.specifier, addition.reason))
 
     used, names = reader.corrections_used(sources), {need.name for need in needs}
-    used |= {rule for name in names if (rule := reader.correction(name))}
+    used |= set(filter(None, map(reader.correction, names)))
     for word, corrections in (("omit", rules.omit), ("relax", rules.relax)):
         for correction in (each for each in corrections if each not in used):
             raise unused(choice.ref.filename, word, correction.name)

@@ -67,14 +67,14 @@ class Inventory:
 
     def _releases(self, name: str) -> dict[Version, list[WheelRef]]:
         if name not in self._by_version:
-            self._by_version[name] = grouped = defaultdict(list)
+            grouped = self._by_version.setdefault(name, {})
             given = [ref for ref in self.spec.files if ref.name == name]
             for ref in given or self._listings(name):
-                grouped[ref.version].append(ref)
+                grouped.setdefault(ref.version, []).append(ref)
         return self._by_version[name]
 
     def anchor_files(self) -> dict[Version, list[WheelRef]]:
-        found = defaultdict(list)
+        found: dict[Version, list[WheelRef]] = defaultdict(list)
         for major in self.named_majors or self.project.cuda or (None,):
             for version, refs in self._releases(self.name_of(self.anchor, major)).items():
                 found[version] += refs

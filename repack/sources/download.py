@@ -3,8 +3,8 @@
 import hashlib
 import re
 import time
+from io import BufferedRandom
 from pathlib import Path
-from typing import IO
 
 from repack.errors import RepackError
 from repack.formats.archive import LARGEST_UNPACKED
@@ -39,12 +39,12 @@ def hash_mismatch(ref: WheelRef, found: str) -> RepackError:
     )
 
 
-def _digest(file: IO[bytes]) -> str:
+def _digest(file: BufferedRandom) -> str:
     file.seek(0)
-    return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+    return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _fill(ref: WheelRef, file: IO[bytes], remote: Remote, progress: Progress) -> bool:
+def _fill(ref: WheelRef, file: BufferedRandom, remote: Remote, progress: Progress) -> bool:
     """Returns whether the content came in more than one piece."""
     failures, furthest, resumed = 0, 0, False
     while True:

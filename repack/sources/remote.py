@@ -36,16 +36,19 @@ class Remote:
 
     def request(self, method: str, url: str, headers: dict[str, str]) -> "requests.Response":
         """The body is not read yet. `requests` drops credentials on a redirect to another host."""
+        from requests.auth import HTTPBasicAuth
+
         from repack.sources import http
 
         with self._lock:
             self._session = self._session or http.session()
         parts = urlsplit(url)
+        login = self._credentials.get((parts.scheme, parts.netloc))
         return self._session.request(
             method,
             url,
             headers=headers,
-            auth=self._credentials.get((parts.scheme, parts.netloc)),
+            auth=HTTPBasicAuth(*login) if login else None,
             stream=True,
             timeout=http.timeout(),
         )

@@ -125,7 +125,6 @@ def _pack(
     report_downloads(workspace)
     if created:
         size = size_text(sum(path.stat().st_size for path in created.values()))
-        workspace.progress.status(
-            f"Repacked {count(len(created), 'package')} ({size}) in {time.monotonic() - started:.1f}s"
-        )
+        made, seconds = count(len(created), "package"), time.monotonic() - started
+        workspace.progress.status(f"Repacked {made} ({size}) in {seconds:.1f}s")
     return installs

@@ -26,8 +26,8 @@ def parse_specs(texts: Iterable[str], catalog: Catalog) -> list[Spec]:
     for text in texts:
         if text.strip().lower().endswith(".whl") and " @ " not in text and "://" not in text:
             ref = _local_wheel(Path(text.strip()).expanduser())
-            project = catalog.project_for(ref.name).project
-            releases.setdefault((project, ref.version.public), []).append(ref)
+            release = catalog.project_for(ref.name).project, ref.version.public
+            releases.setdefault(release, []).append(ref)
         else:
             specs.append(parse_requirement(text))
     for refs in releases.values():
