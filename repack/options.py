@@ -1,8 +1,10 @@
 """The choices that a caller can make about a conversion."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args, get_origin
+
+from repack.errors import UsageError, nearest
 
 Compression = Literal["fast", "balanced", "small"]
 PinPolicy = Literal["compatible", "exact"]
@@ -37,3 +39,14 @@ class Options:
     compression: Compression = "balanced"
     threads: int | None = None
     build_number: int | None = None
+
+    def __post_init__(self) -> None:
+        """The command line cannot get these wrong, but a program can."""
+        for field in fields(self):
+            value, choices = getattr(self, field.name), get_args(field.type)
+            if get_origin(field.type) is tuple and isinstance(value, str | Path):
+                object.__setattr__(self, field.name, (value,))
+            elif get_origin(field.type) is Literal and value not in choices:
+                raise UsageError(
+                    f"`{field.name}` cannot be `{value}`", hint=nearest(str(value), choices)
+                )

@@ -11,6 +11,14 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from repack.cli.cache import cache
+from repack.cli.convert import convert
+from repack.cli.describe import inspect, plan
+from repack.cli.index import index
+from repack.cli.upload import upload
+from repack.cli.verify import verify
+from repack.cli.yank import yank
+
 
 class _ConvertByDefault(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -49,9 +57,10 @@ def _repack(
     """
 
 
-for _name in ("convert", "plan", "inspect", "verify", "index", "upload", "sync", "yank", "cache"):
-    if find_spec(f"repack.cli.{_name}"):
-        app.command(_name)(getattr(import_module(f"repack.cli.{_name}"), _name))
+for _command in (convert, plan, inspect, verify, index, upload, yank, cache):
+    app.command()(_command)
+if find_spec("repack.cli.sync"):
+    app.command()(import_module("repack.cli.sync").sync)
 
 
 def main() -> None:

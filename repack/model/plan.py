@@ -1,10 +1,12 @@
 """Everything that will be in a package, decided before a byte is written."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from repack.model.package import Build, PackageId, Variant
-from repack.model.wheel import WheelRef
+
+if TYPE_CHECKING:  # It imports `packaging`, which `repack --help` does not need.
+    from repack.model.wheel import WheelRef
 
 # Where a package for any Python is planned to lie. Only the depth matters.
 ANY_SITE_PACKAGES = "lib/python3/site-packages"
@@ -57,7 +59,7 @@ class File:
 
 @dataclass(frozen=True)
 class Licence:
-    wheel: WheelRef
+    wheel: "WheelRef"
     member: str
     name: str
 
@@ -65,7 +67,7 @@ class Licence:
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     project: str
-    wheel: WheelRef
+    wheel: "WheelRef"
     name: str
     version: str
     variant: Variant

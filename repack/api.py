@@ -1,0 +1,70 @@
+"""The commands as functions. Each failure is a RepackError, or the system's OSError."""
+
+from collections.abc import Sequence
+from os import PathLike, fspath
+from pathlib import Path
+
+from repack.model.description import Description
+from repack.model.package import Conversion
+from repack.options import Options
+
+Location = str | PathLike[str]
+
+_DEFAULTS = Options()
+
+
+def convert(
+    specs: Location | Sequence[Location], output: Location = "channel", options: Options = _DEFAULTS
+) -> Conversion:
+    """Convert requirements or wheel files into the channel `output`."""
+    from repack.workflows import convert as workflow
+    from repack.workflows.workspace import Workspace
+
+    return workflow.convert(Workspace(options), _texts(specs), _path(output))
+
+
+def plan(
+    specs: Location | Sequence[Location], output: Location = "channel", options: Options = _DEFAULTS
+) -> list[Description]:
+    """What `convert` would build, dependencies first."""
+    from repack.workflows.describe import describe_plans
+    from repack.workflows.workspace import Workspace
+
+    return describe_plans(Workspace(options), _texts(specs), _path(output))
+
+
+def inspect(package: Location) -> Description:
+    """The pins, search paths and origin of a `.conda` file."""
+    from repack.workflows.describe import describe_package
+
+    return describe_package(_path(package))
+
+
+def index(channel: Location) -> int:
+    """Rebuild a folder's index, and return how many packages it lists."""
+    from repack.destinations.folder import Folder
+    from repack.errors import RepackError
+
+    done = Folder(_path(channel)).reindex()
+    if done.unreadable:
+        raise RepackError(
+            f"some files of {channel} were left out of its index",
+            [f"{location}: {cause}" for location, cause in done.unreadable],
+            hint="Replace or delete them",
+        )
+    return done.packages
+
+
+def prune_cache(max_bytes: int = 0, options: Options = _DEFAULTS) -> int:
+    """Shrink the cache to `max_bytes`, and return how many bytes that freed."""
+    from repack.sources.cache import Cache, cache_dir
+
+    return Cache(cache_dir(options.cache_dir)).prune(max_bytes).freed
+
+
+def _texts(specs: Location | Sequence[Location]) -> list[str]:
+    return list(map(fspath, [specs] if isinstance(specs, str | PathLike) else specs))
+
+
+def _path(location: Location) -> Path:
+    return Path(location).expanduser().resolve()

@@ -1,0 +1,50 @@
+"""`repack cache`."""
+
+import re
+from typing import Annotated, Literal
+
+import typer
+
+from repack.cli.command import command
+from repack.cli.output import Output
+from repack.errors import UsageError
+from repack.options import Options
+from repack.progress import size_text
+
+
+@command("cache_dir")
+def cache(
+    action: Annotated[Literal["dir", "size", "prune"], typer.Argument(metavar="dir|size|prune")],
+    max_size: Annotated[
+        str | None,
+        typer.Option(metavar="SIZE", help="For prune: keep this much, such as 10G. Default: 0."),
+    ] = None,
+    *,
+    options: Options,
+    out: Output,
+) -> None:
+    """Show where the cache is or how large, or remove what was used longest ago."""
+    from repack.sources.cache import Cache, cache_dir
+
+    if max_size is not None and action != "prune":
+        raise UsageError("`--max-size` is for `repack cache prune`", hint="Leave it out")
+    store = Cache(cache_dir(options.cache_dir))
+    if action == "dir":
+        out.result([str(store.root)], {"dir": store.root})
+    elif action == "size":
+        size = store.size()
+        out.result([size_text(size)], {"dir": store.root, "size": size})
+    else:
+        done = store.prune(_bytes(max_size or "0"))
+        out.result(
+            [f"Freed {size_text(done.freed)}; {size_text(done.size)} remain"],
+            {"dir": store.root, "size": done.size, "freed": done.freed},
+        )
+
+
+def _bytes(text: str) -> int:
+    if not (
+        match := re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", text.strip().lower())
+    ):
+        raise UsageError(f"`{text}` is not a size", hint="Write it like 500M or 10G")
+    return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))

@@ -1,0 +1,86 @@
+"""`repack plan` and `repack inspect`, which show a package in the same way."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from repack.cli.command import ALL_OPTIONS, OutputFolder, command
+from repack.cli.convert import RequirementFiles, Specs, all_specs
+from repack.cli.output import Output, columns
+from repack.model.description import Description
+from repack.options import Options
+from repack.progress import count
+
+_MOST_LINES = 12
+
+
+@command(*ALL_OPTIONS)
+def plan(
+    specs: Specs = None,
+    requirement: RequirementFiles = None,
+    output: OutputFolder = Path("channel"),
+    *,
+    options: Options,
+    out: Output,
+) -> None:
+    """Show what would be built, and why. Downloads and scans, but builds nothing."""
+    from repack.workflows.describe import describe_plans
+    from repack.workflows.workspace import Workspace
+
+    wanted = all_specs(specs, requirement)
+    _show(describe_plans(Workspace(options, out), wanted, output.expanduser()), out)
+
+
+@command()
+def inspect(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE.conda...", show_default=False)],
+    out: Output,
+) -> None:
+    """Show a package's pins, search paths and origin."""
+    from repack.workflows.describe import describe_package
+
+    _show([describe_package(file.expanduser()) for file in files], out)
+
+
+def _show(packages: list[Description], out: Output) -> None:
+    lines = [line for each in packages for line in ("", *_lines(each, whole=out.verbose))]
+    out.result(lines[1:], {"packages": list(map(_data, packages))})
+
+
+def _data(package: Description) -> dict[str, Any]:
+    pins = [
+        {"spec": pin.spec, "kind": pin.kind, "reason": pin.reason, "upstream": pin.upstream}
+        for pin in package.pins
+    ]
+    rest = {name: value for name, value in asdict(package).items() if name != "id"}
+    return {**asdict(package.id), **rest, "pins": pins}
+
+
+def _lines(package: Description, *, whole: bool) -> Iterator[str]:
+    yield package.id.location
+    yield f"  from {package.wheel}" if package.wheel else "  not made by repack"
+    if package.sha256:
+        yield f"  sha256 {package.sha256}"
+    for kind in ("depends", "constrains"):
+        rows = [
+            (pin.spec, pin.reason + f" (--pins exact: {pin.upstream})" * bool(pin.upstream))
+            for pin in package.pins
+            if pin.kind == kind
+        ]
+        yield from _section(kind, columns(rows), whole=True)
+    paths = [(path, ":".join(entries)) for path, entries in package.search_paths.items()]
+    yield from _section("search paths", columns(paths), whole=whole)
+    yield from _section("changes", list(package.changes), whole=whole)
+    if package.suggestions:
+        yield "  CUDA libraries that only a string names. To depend on one, add to a manifest:"
+        yield from (f"    {line}" for each in package.suggestions for line in each.splitlines())
+
+
+def _section(title: str, lines: list[str], *, whole: bool) -> list[str]:
+    if not whole and len(lines) > _MOST_LINES + 1:
+        more = count(len(lines) - _MOST_LINES, "more line")
+        lines = [*lines[:_MOST_LINES], f"... {more} under -v"]
+    return [f"  {title}:"] * bool(lines) + [f"    {line}" for line in lines]

@@ -1,0 +1,36 @@
+"""CUDA libraries that a wheel names in its strings, and that no pin brings."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+
+from repack.model.plan import Plan
+from repack.rules.cuda import CudaTable
+
+
+def suggestions(
+    plan: Plan, release: Iterable[Plan], mentioned: Mapping[str, Iterable[str]], table: CudaTable
+) -> Iterator[str]:
+    """`mentioned` has the library names in each ELF member. A string alone proves no use."""
+    pinned = {pin.name for each in release for pin in each.pins}
+    users: dict[str, tuple[str, str]] = {}
+    for member, names in mentioned.items():
+        for soname in sorted(names):
+            if not (library := table.by_stem(soname.partition(".so")[0])):
+                continue
+            packages = {library.package, library.former and library.former.package}
+            if pinned.isdisjoint(packages) and not _is_own(plan, soname):
+                users.setdefault(library.name, (member, soname))
+    for name, (member, soname) in sorted(users.items()):
+        yield "\n".join(
+            (
+                "[[dlopen]]",
+                f"files = {json.dumps(member, ensure_ascii=False)}",
+                f'libraries = "{name}"',
+                f'reason = "it opens {soname}"',
+            )
+        )
+
+
+def _is_own(plan: Plan, soname: str) -> bool:
+    stem = soname.partition(".so")[0]
+    return any(file.path.rpartition("/")[2].startswith(stem) for file in plan.files)
