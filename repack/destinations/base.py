@@ -5,12 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from repack.errors import RepackError
 from repack.formats.ledger import Mark
 from repack.formats.repodata import Record
 from repack.model.package import PackageId
 from repack.progress import Progress
 
 Files = Sequence[tuple[PackageId, Path]]
+
+
+class Refused(RepackError):
+    """The token or the quota: no other upload would fare better."""
 
 
 @dataclass(frozen=True)
@@ -26,8 +31,12 @@ class Indexed:
 class Destination(ABC):
     address: str
     """For messages."""
+    indexes_later = False
+    """An upload may take a while to show in the index."""
 
-    def check(self, *, subchannels: bool = False, pruning: bool = False) -> None:  # noqa: B027
+    def check(  # noqa: B027
+        self, *, subchannels: bool = False, pruning: bool = False, writing: bool = True
+    ) -> None:
         """Refuse, before any work, what it cannot do or has no token for."""
 
     @abstractmethod

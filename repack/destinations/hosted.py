@@ -19,6 +19,7 @@ from repack.progress import Progress
 
 
 class Hosted(Destination):
+    indexes_later = True
     needs_token = True
 
     def __init__(self, origin: str, path: str, token: Token, channel_url: str = "") -> None:
@@ -31,7 +32,9 @@ class Hosted(Destination):
     def _upload(self, package: PackageId, path: Path, record: Record, progress: Progress) -> bool:
         """False if the service already has a file of this name."""
 
-    def check(self, *, subchannels: bool = False, pruning: bool = False) -> None:
+    def check(
+        self, *, subchannels: bool = False, pruning: bool = False, writing: bool = True
+    ) -> None:
         if subchannels:
             raise RepackError(
                 f"{self.name} cannot hold the sub-channels that NVIDIA's libraries go into",
@@ -43,7 +46,7 @@ class Hosted(Destination):
                 f"{self.name} cannot keep the ledger that stops pruned builds from coming back",
                 hint="Remove `keep-nightlies`, set `latest`, and delete old builds on the service",
             )
-        if self.needs_token and not self.client.token.value:
+        if writing and self.needs_token and not self.client.token.value:
             raise RepackError(
                 f"{self.address} needs a token", hint=f"Set {self.client.token.variable}"
             )
@@ -89,7 +92,8 @@ class Hosted(Destination):
         return [each[0] for each in new if self._upload(*each, progress)]
 
     def marks(self) -> dict[str, Mark]:
-        return {}
+        indexes = self._indexes().items()
+        return {f"{subdir}/{name}": Mark("yanked") for subdir, it in indexes for name in it.removed}
 
     def mark(self, marks: Mapping[str, Mark | None], progress: Progress) -> None:
         raise RepackError(

@@ -12,6 +12,7 @@ import requests
 from urllib3.fields import RequestField
 
 from repack.destinations import transfer
+from repack.destinations.base import Refused
 from repack.errors import RepackError
 from repack.formats.files import CHUNK
 from repack.progress import Progress
@@ -172,14 +173,17 @@ class Client:
             message = f"{self.address} refused the token in {self.token.variable}"
             hint = "Check that it has not expired, and that it may write to this channel"
         elif status == 413:
-            message = f"Cannot {what}: the file is too large for {self.address}"
-            hint = "Raise the server's limit, or build with `--compression small`"
+            raise RepackError(
+                f"Cannot {what}: the file is too large for {self.address}",
+                [self._scrub(said)],
+                hint="Raise the server's limit, or build with `--compression small`",
+            )
         elif status in _TRANSIENT:
             wait = response.headers.get("Retry-After", "")
             raise _Transient(said, min(int(wait), _LONGEST_WAIT) if wait.isdecimal() else 0)
         else:
             raise self._error(what, said, "Check the address, and that the channel exists")
-        raise RepackError(message, [self._scrub(said)], hint)
+        raise Refused(message, [self._scrub(said)], hint)
 
     def _error(self, what: str, cause: str, hint: str) -> RepackError:
         return RepackError(f"Cannot {what} at {self.address}", [self._scrub(cause)], hint)

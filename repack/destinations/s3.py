@@ -15,7 +15,7 @@ from botocore import exceptions
 from botocore.config import Config
 
 from repack.destinations import transfer
-from repack.destinations.base import Files
+from repack.destinations.base import Files, Refused
 from repack.destinations.indexing import Change, Update
 from repack.destinations.stored import StoredChannel, describe, read_entry
 from repack.errors import RepackError
@@ -191,12 +191,12 @@ def _refusal(address: str, error: Any) -> RepackError:
     """Leaves out the server's text, which can quote the credentials."""
     code, status = _code(error), error.response["ResponseMetadata"].get("HTTPStatusCode")
     if status == 507 or "Quota" in code or "StorageFull" in code:
-        return RepackError(
+        return Refused(
             f"The storage quota of {address} is full ({code})",
             hint="Raise the quota, or prune old nightlies with `keep-nightlies`",
         )
     if status in (401, 403) or "Token" in code:
-        return RepackError(
+        return Refused(
             f"{address} refused the credentials ({code})",
             hint=f"{_KEYS}, with the rights to list, read, write and delete there",
         )

@@ -1,0 +1,280 @@
+"""`repack.toml`: where the channel is, and what it follows."""
+
+import os.path
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from repack.errors import RepackError, UsageError
+from repack.model.target import Cuda, Python, parse_glibc, parse_platform
+from repack.options import Compression, CudaLibs, Options, PinPolicy
+from repack.rules import schema
+from repack.rules.inventory import Spec
+from repack.verify import Level, VerifyOptions
+from repack.workflows.specs import parse_requirement
+
+FORMAT = 1
+
+_LARGEST = 1 << 20
+_FILTERS: dict[str, Callable[[str], object]] = {
+    "cuda": Cuda.parse,
+    "python": Python.parse,
+    "platform": parse_platform,
+}
+_Texts = tuple[str, ...] | None
+
+
+@dataclass(frozen=True)
+class Track:
+    text: str
+    spec: Spec
+    options: Options
+    verify: VerifyOptions
+    latest: int | None
+    keep_nightlies: int | None
+    exclude: tuple[SpecifierSet, ...]
+
+    def excludes(self, version: Version) -> bool:
+        return any(each.contains(version, prereleases=True) for each in self.exclude)
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    to: str
+    tracks: tuple[Track, ...]
+    cache_limit: int
+    redistribute_nvidia: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Settings:
+    """The keys that a track takes from the top of the file, unless it has its own."""
+
+    cuda: _Texts = None
+    python: _Texts = None
+    platform: _Texts = None
+    glibc: str | None = None
+    latest: int | None = None
+    keep_nightlies: int | None = None
+
+    pins: PinPolicy | None = None
+    keep_bundled: bool | None = None
+    ignore_record_hashes: bool | None = None
+    with_deps: bool | None = None
+    cuda_libs: CudaLibs | None = None
+    manifest: _Texts = None
+    compression: Compression | None = None
+    threads: int | None = None
+
+    index_url: str | None = None
+    find_links: _Texts = None
+    no_index: bool | None = None
+    pre: bool | None = None
+    offline: bool | None = None
+
+    verify: Level | None = None
+    require_gpu: bool | None = None
+    channel: _Texts = None
+    launcher: str | None = None
+    scratch_dir: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Track(_Settings):
+    spec: str
+    exclude: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class _File(_Settings):
+    format: int = FORMAT
+    to: str
+    track: tuple[_Track, ...] = ()
+    cache_dir: str | None = None
+    cache_limit: str = "20G"
+    redistribute_nvidia: bool = False
+
+
+def read_config(path: Path) -> Config:
+    try:
+        with path.open("rb") as file:
+            content = file.read(_LARGEST + 1)
+    except OSError as error:
+        raise RepackError(
+            f"cannot read {path}: {error.strerror}",
+            hint='Name the file, or write one: `to = "channel"`, `[[track]]` and `spec = "NAME"`',
+        ) from None
+    return parse_config(content, path)
+
+
+def parse_config(content: bytes, path: Path) -> Config:
+    """Raises only RepackError. `path` names the file in messages, and anchors its paths."""
+    if len(content) > _LARGEST:
+        raise RepackError(f"{path} is too large for a list of tracks", hint="Check the path")
+    document = schema.parse_toml(content, str(path))
+    if isinstance(number := document.get("format", FORMAT), int) and number != FORMAT:
+        raise RepackError(
+            f"{path} has format {number}, and this repack reads format {FORMAT}",
+            hint="Upgrade repack" if number > FORMAT else f"Write `format = {FORMAT}`",
+        )
+    with located(str(path)):
+        document = _tidied(document)
+        _check_places(document)
+    file = schema.load(_File, document, str(path))
+    if not file.track:
+        raise RepackError(f"{path} tracks nothing", hint='Add `[[track]]` and `spec = "NAME"`')
+    with located(str(path)):
+        _check_values(file)
+        limit = parse_size(file.cache_limit)
+    tracks = []
+    for position, track in enumerate(file.track, 1):
+        with located(f"{path}: track #{position}"):
+            _check_values(track)
+            inherited = _given(file) | _given(track)
+            tracks.append(_track(replace(track, **inherited), file, path.absolute().parent))
+    return Config(path, file.to, tuple(tracks), limit, file.redistribute_nvidia)
+
+
+def parse_size(text: str) -> int:
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", text.strip().lower())
+    if not match:
+        raise UsageError(f"`{text}` is not a size", hint="Write it like 500M or 10G")
+    return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    """A wrong value in a file is a failure, not a wrong command line."""
+    try:
+        yield
+    except RepackError as error:
+        raise RepackError(f"{where}: {error.message}", error.details, error.hint) from None
+
+
+def _tidied(value: Any, key: str = "", depth: int = 0) -> Any:
+    if depth > 4:
+        raise RepackError(f"`{key}` is nested too deeply", hint="Give it a value or a plain list")
+    if isinstance(value, dict):
+        return {name: _tidied(each, name, depth + 1) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_tidied(each, key, depth + 1) for each in value]
+    if isinstance(value, float) and key in ("cuda", "python", "glibc", "exclude"):
+        raise RepackError(
+            f"`{key}` has the number {value}, and as numbers 3.10 and 3.1 are the same",
+            hint='Put versions in quotes, like "3.10"',
+        )
+    if type(value) is int and value.bit_length() > 31:
+        raise RepackError(f"`{key}` is too large a number", hint="Correct the value")
+    if type(value) is int and key == "cuda":
+        return str(value)
+    if isinstance(value, str):
+        if not (text := value.strip()) or not text.isprintable():
+            raise RepackError(
+                f"`{key}` {'holds a character that cannot be printed' if text else 'is empty'}",
+                hint="Type the value again, or remove the key",
+            )
+        return text
+    return value
+
+
+def _check_places(document: dict[str, Any]) -> None:
+    """In TOML, a key that is added at the end of the file lands in the last track."""
+    top, own = ({each.name for each in fields(kind)} for kind in (_File, _Track))
+    tracks = document.get("track")
+    for track in tracks if isinstance(tracks, list) else [tracks]:
+        for key in track if isinstance(track, dict) else ():
+            if key.replace("-", "_") in top - own:
+                raise RepackError(
+                    f"`{key}` stands inside a track", hint="Move it above the first [[track]]"
+                )
+    for key in document.keys() & own - top:
+        raise RepackError(f"`{key}` stands outside a track", hint="Put `[[track]]` above it")
+
+
+def _check_values(settings: _Settings) -> None:
+    given = _given(settings)
+    for key in given.keys() & _FILTERS.keys():
+        words = [word.strip() for text in given[key] for word in text.split(",") if word.strip()]
+        if not words:
+            raise RepackError(f"`{key}` lists nothing", hint='Remove the key, or write "all"')
+        for word in (each for each in words if each.lower() != "all"):
+            _FILTERS[key](word)
+    if settings.glibc:
+        parse_glibc(settings.glibc)
+    for key in ("latest", "keep_nightlies", "threads"):
+        if given.get(key, 1) < 1:
+            raise RepackError(
+                f"`{key.replace('_', '-')}` cannot be {given[key]}",
+                hint="Use 1 or more, or remove the key",
+            )
+
+
+def _given(settings: _Settings) -> dict[str, Any]:
+    values = {each.name: getattr(settings, each.name) for each in fields(_Settings)}
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _track(track: _Track, file: _File, base: Path) -> Track:
+    def path(text: str) -> Path:
+        return base / os.path.expanduser(text)  # noqa: PTH111 (Path's raises for an unknown user)
+
+    def place(text: str) -> str:
+        return text if "://" in text else str(path(text))
+
+    def channel(text: str) -> str:
+        is_folder = text.startswith(".") or os.path.isdir(path(text) / "noarch")  # noqa: PTH112
+        return place(text) if is_folder else text
+
+    spec = parse_requirement(track.spec)
+    if spec.marker:
+        raise RepackError(
+            f"`{track.spec}` has a marker", hint="Narrow the track with `python` and `platform`"
+        )
+    known = {each.name for each in fields(Options)}
+    options = replace(
+        Options(**{key: value for key, value in _given(track).items() if key in known}),
+        manifest=tuple(map(path, track.manifest or ())),
+        index_url=track.index_url and place(track.index_url),
+        find_links=tuple(map(place, track.find_links or ())),
+        channel=tuple(map(channel, track.channel or ())),
+        cache_dir=path(file.cache_dir) if file.cache_dir else None,
+    )
+    verify = VerifyOptions(
+        level=track.verify or "full",
+        require_gpu=bool(track.require_gpu),
+        scratch_dir=path(track.scratch_dir) if track.scratch_dir else None,
+        launcher=_words(track.launcher or ""),
+    )
+    exclude = tuple(_versions(text, spec) for text in track.exclude)
+    return Track(track.spec, spec, options, verify, track.latest, track.keep_nightlies, exclude)
+
+
+def _words(launcher: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(launcher))
+    except ValueError as error:
+        raise RepackError(
+            f"`launcher` cannot be split into words: {error}", hint="Close the quotation"
+        ) from None
+
+
+def _versions(text: str, spec: Spec) -> SpecifierSet:
+    """A version or a range, with or without the track's own name before it."""
+    name, rest = re.split(r"(?=[\s<>=!~])|$", text, maxsplit=1)
+    versions = rest.strip() if canonicalize_name(name) == spec.name else text
+    try:
+        return SpecifierSet(versions if versions.startswith(tuple("<>=!~")) else f"=={versions}")
+    except InvalidSpecifier:
+        raise RepackError(
+            f"`exclude` has `{text}`, which names no release of {spec.name}",
+            hint='Write it like "1.2.3", "1.2.*" or ">=1.2,<1.4"',
+        ) from None

@@ -1,0 +1,68 @@
+"""What a run of `sync` did, or would do."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from repack.errors import RepackError
+from repack.model.package import PackageId
+from repack.model.target import Target
+from repack.verify import Report
+
+State = Literal[
+    "published",
+    "wanted",
+    "current",
+    "failed",
+    "waiting",
+    "unavailable",
+    "excluded",
+    "withdrawn",
+    "yanked-upstream",
+]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """About one target of a release; without a target, about the release; else about a track."""
+
+    state: State
+    name: str
+    version: str | None = None
+    target: Target | None = None
+    packages: tuple[PackageId, ...] = ()
+    reason: str = ""
+    details: tuple[str, ...] = ()
+    hint: str | None = None
+    report: Report | None = None
+
+
+@dataclass
+class Synced:
+    address: str
+    dry_run: bool
+    outcomes: list[Outcome] = field(default_factory=list)
+    pruned: list[PackageId] = field(default_factory=list)
+
+    @property
+    def failed(self) -> bool:
+        return any(each.state == "failed" for each in self.outcomes)
+
+
+def explained(error: Exception) -> RepackError:
+    """Nobody watches a night's run, so even a fault in repack must fail its release alone."""
+    if isinstance(error, RepackError):
+        return error
+    if isinstance(error, OSError):
+        cause = error.strerror or str(error)
+        return RepackError(
+            f"{error.filename}: {cause}" if error.filename else cause,
+            hint="Check the space and the permissions there",
+        )
+    return RepackError(
+        f"repack itself failed with {type(error).__name__}: {error}", hint="Report this as a bug"
+    )
+
+
+def unique(packages: Iterable[PackageId]) -> tuple[PackageId, ...]:
+    return tuple(dict.fromkeys(packages))

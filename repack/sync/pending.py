@@ -1,0 +1,103 @@
+"""Wanted minus published, without opening a wheel."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from repack.formats.files import scratch_folder
+from repack.model.package import Install
+from repack.model.target import Target
+from repack.rules import nvidia
+from repack.rules.install_line import install_for
+from repack.rules.release import Release
+from repack.sources.conda_forge import CondaChannels, Solution
+from repack.sync.config import Track
+from repack.sync.outcome import Outcome, State
+from repack.sync.published import Published
+from repack.verify.inspection import cuda_package_names
+from repack.workflows.workspace import Workspace
+
+
+def outcome(state: State, track: Track, cell: Release) -> Outcome:
+    return Outcome(state, track.spec.name, str(cell.version), cell.target)
+
+
+def scratch_parent(workspace: Workspace, track: Track) -> Path:
+    return track.verify.scratch_dir or workspace.cache_dir / "sync"
+
+
+def subtract(
+    workspace: Workspace, track: Track, cells: Sequence[Release], published: Published
+) -> tuple[list[Release], list[Outcome]]:
+    """The cells that need work, and the state of the others."""
+    settled = [settle(track, cell, published) for cell in cells]
+    if workspace.options.with_deps or workspace.options.cuda_libs != "conda-forge":
+        current = {
+            position: install_for(cells[position], each.packages)
+            for position, each in enumerate(settled)
+            if each and each.state == "current"
+        }
+        for position in _unsupplied(workspace, track, current, published):
+            settled[position] = None
+    pending = [cell for cell, each in zip(cells, settled, strict=True) if not each]
+    return pending, list(filter(None, settled))
+
+
+def settle(track: Track, cell: Release, published: Published) -> Outcome | None:
+    """None if some of the cell's own packages must be built."""
+    parts = tuple(published.parts(cell))
+    if hidden := tuple(each for each in parts if each.location in published.withdrawn):
+        return replace(outcome("withdrawn", track, cell), packages=hidden)
+    if unlisted := published.unlisted(parts):
+        return replace(
+            outcome("failed", track, cell),
+            reason="the channel has files of this release that its index does not list",
+            details=tuple(each.location for each in unlisted),
+            hint="Run `repack index` on the channel, which says why, or delete those files",
+        )
+    if len(parts) == len(cell.choices):
+        return replace(outcome("current", track, cell), packages=parts)
+    if cell.target.cuda and not cell.listed_major:
+        # Only the wheel tells its major, and it told when it was published.
+        anyhow = replace(cell, target=replace(cell.target, cuda=None))
+        if len(other := published.parts(anyhow)) == len(cell.choices):
+            major = install_for(anyhow, other).target.cuda
+            reason = f"{track.spec.name} {cell.version} is built for CUDA {major}"
+            return replace(outcome("unavailable", track, cell), reason=reason)
+    return None
+
+
+def _unsupplied(
+    workspace: Workspace, track: Track, installs: dict[int, Install], published: Published
+) -> Iterator[int]:
+    """No listing tells what these options bring along. A release that solves has it all."""
+    options, groups = workspace.options, defaultdict(list)
+    for position, install in installs.items():
+        groups[install.target.platform, install.target.cuda].append(position)
+    if not groups:
+        return
+    with scratch_folder(scratch_parent(workspace, track)) as scratch:
+        channel = published.write_index(scratch.resolve())
+        for positions in groups.values():
+            target = installs[positions[0]].target
+            first = [[each] for each in (*_libraries(workspace, target, channel), channel)]
+            conda = CondaChannels(workspace.cache_dir, options.channel, options.offline, first)
+            solutions = conda.solve(target, [installs[each].specs for each in positions])
+            for position, solution in zip(positions, solutions, strict=True):
+                if not solution.solved or _lacks_wheels(workspace, solution, channel):
+                    yield position
+
+
+def _libraries(workspace: Workspace, target: Target, channel: Path) -> list[Path]:
+    folder = channel / nvidia.subchannel(workspace.options.cuda_libs, target)
+    return [folder] if folder.is_dir() else []
+
+
+def _lacks_wheels(workspace: Workspace, solution: Solution, channel: Path) -> bool:
+    """With `pypi`, conda-forge's libraries do not count."""
+    if workspace.options.cuda_libs != "pypi":
+        return False
+    ours = [each for each in solution.records if each.entry["url"].startswith(channel.as_uri())]
+    needed = {pin.split()[0] for record in ours for pin in record.depends}
+    return bool(needed & cuda_package_names(workspace.catalog.cuda) - {each.name for each in ours})

@@ -1,0 +1,110 @@
+"""What a destination holds at one moment."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from posixpath import basename, dirname, join
+from typing import Self
+
+from repack.destinations import transfer
+from repack.destinations.base import Destination
+from repack.errors import RepackError
+from repack.formats.repodata import REPODATA, Record, Repodata, identify
+from repack.model.package import Build, PackageId
+from repack.progress import Progress
+from repack.rules.release import Release
+
+_POLLS = 25  # Two minutes or so, for a service that indexes in the background.
+
+
+@dataclass(frozen=True)
+class Published:
+    builds: tuple[PackageId, ...]
+    """Hidden ones too: their file names are taken."""
+    records: Mapping[str, Record]
+    """What solvers see, by location."""
+    withdrawn: frozenset[str]
+
+    @classmethod
+    def read(cls, destination: Destination) -> Self:
+        builds = tuple(destination.builds())
+        return cls(builds, destination.index(), frozenset(destination.marks()))
+
+    @classmethod
+    def settled(cls, destination: Destination, progress: Progress) -> Self:
+        """With the files indexed that another run has uploaded, be it killed or still at work."""
+        published = cls.read(destination)
+        if published.unlisted(published.builds):
+            destination.publish([], progress)
+            published = replace(cls.read(destination), builds=published.builds)
+        return published
+
+    def as_if_settled(self) -> Self:
+        """For a dry run, which cannot index those files: they count as not there."""
+        unlisted = set(self.unlisted(self.builds))
+        return replace(self, builds=tuple(each for each in self.builds if each not in unlisted))
+
+    @cached_property
+    def by_location(self) -> dict[str, PackageId]:
+        return {location: it for location in self.records if (it := identify(location))}
+
+    @property
+    def visible(self) -> list[PackageId]:
+        return list(self.by_location.values())
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[PackageId]]:
+        groups: dict[str, list[PackageId]] = {}
+        for package in self.builds:
+            groups.setdefault(package.name, []).append(package)
+        return groups
+
+    def parts(self, release: Release) -> list[PackageId]:
+        """Those of the release's own packages that are built."""
+        found = (
+            replace(release, choices=(choice,)).find_in(self._by_name.get(choice.package, ()))
+            for choice in release.choices
+        )
+        return [package for each in found for package in each or ()]
+
+    def unlisted(self, packages: Iterable[PackageId]) -> list[PackageId]:
+        ours = (each for each in packages if Build.parse(each.build))
+        hidden = (each for each in ours if each.location not in self.records)
+        return [each for each in hidden if each.location not in self.withdrawn]
+
+    def write_index(self, folder: Path) -> Path:
+        """A local channel that solves as the destination does, whatever it takes to read that."""
+        subdirs: dict[str, dict[str, Record]] = {"noarch": {}}
+        for location, package in self.by_location.items():
+            subdirs.setdefault(join(package.subchannel, "noarch"), {})
+            subdirs.setdefault(dirname(location), {})[basename(location)] = self.records[location]
+        for subdir, records in subdirs.items():
+            (folder / subdir).mkdir(parents=True, exist_ok=True)
+            index = replace(Repodata.empty(basename(subdir)), records=records)
+            (folder / subdir / REPODATA).write_bytes(index.dump())
+        return folder
+
+
+def read_back(destination: Destination, expected: Mapping[str, Record]) -> None:
+    """Raises unless solvers see each location, with the digests that its record here has."""
+    for attempt in range(_POLLS if destination.indexes_later else 1):
+        if attempt:
+            transfer.pause(attempt - 1)
+        listed = destination.index()
+        if not (absent := [location for location in expected if location not in listed]):
+            break
+    else:
+        raise RepackError(
+            f"{destination.address} took the files, but its index does not list them",
+            absent,
+            hint="Check that the server indexes this channel as a conda channel",
+        )
+    for location, record in expected.items():
+        for key in record.keys() & listed[location].keys() & {"sha256", "md5", "size"}:
+            if listed[location][key] != record[key]:
+                raise RepackError(
+                    f"{destination.address} lists {location} with another {key}",
+                    [f"Sent {record[key]}, listed {listed[location][key]}"],
+                    hint="Yank or delete that file, and check what changes uploads on their way",
+                )

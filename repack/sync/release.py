@@ -1,0 +1,149 @@
+"""One release, from its wheels to the published index."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from repack.destinations.base import Destination
+from repack.destinations.folder import Folder
+from repack.errors import NotOffered, RepackError
+from repack.model.package import Install, PackageId
+from repack.model.target import Cuda
+from repack.rules.release import Release
+from repack.sources.conda_forge import CondaChannels
+from repack.sync.config import Track
+from repack.sync.outcome import Outcome, explained, unique
+from repack.sync.pending import outcome, settle
+from repack.sync.published import Published, read_back
+from repack.sync.upload import refuse_redistribution
+from repack.verify import Report, verify_install
+from repack.verify.solve import check_solve
+from repack.workflows.convert import build
+from repack.workflows.workspace import Workspace
+
+OPT_IN = "Set `redistribute-nvidia = true`"
+
+
+class _SeveralMajors(Exception):
+    """Its arguments are the CUDA majors that a wheel can serve."""
+
+
+class AnyHost(Workspace):
+    """What is published must not depend on the driver of the machine that publishes it."""
+
+    def usual_major(self, majors: Sequence[int]) -> int | None:
+        raise _SeveralMajors(*majors)
+
+
+def failure(about: Outcome, error: Exception, *, excludable: bool = True) -> Outcome:
+    error = explained(error)
+    passing = f'To pass over the release, add "{about.version}" to the track\'s `exclude`'
+    hint = ". ".join(filter(None, (error.hint, passing * excludable)))
+    return replace(
+        about, state="failed", packages=(), reason=error.message, details=error.details, hint=hint
+    )
+
+
+@dataclass(frozen=True)
+class Staging:
+    """The new packages of a release, beside a local view of the destination."""
+
+    workspace: Workspace
+    track: Track
+    destination: Destination
+    published: Published
+    scratch: Path
+
+    @property
+    def _built(self) -> Path:
+        return self.scratch / "built"
+
+    @property
+    def _view(self) -> Path:
+        return self.scratch / "published"
+
+    def prepare(self, cells: Sequence[Release]) -> list[Outcome]:
+        """Build and verify each cell alone. Those that passed are `wanted`."""
+        self.published.write_index(self._view)
+        outcomes = []
+        for cell in cells:
+            try:
+                outcomes.append(self._prepare(cell))
+            except _SeveralMajors as several:
+                targets = (replace(cell.target, cuda=Cuda(major)) for major in several.args)
+                outcomes += self.prepare([replace(cell, target=target) for target in targets])
+            except NotOffered as error:
+                lacking = outcome("unavailable", self.track, cell)
+                outcomes.append(replace(lacking, reason=error.message))
+            except Exception as error:
+                outcomes.append(failure(outcome("failed", self.track, cell), error))
+        return outcomes
+
+    def publish(self, packages: Sequence[PackageId], *, redistribute: bool) -> list[PackageId]:
+        """`packages` are in the order of dependence. Returns those that no other run sent first."""
+        files = [(package, self._built / package.location) for package in packages]
+        if not redistribute:
+            refuse_redistribution(files, self.destination, OPT_IN)
+        uploaded = self.destination.publish(files, self.workspace.progress)
+        records = Folder(self._built).index()
+        # Another run's file of the same build may be compressed in another way.
+        expected = {it.location: records[it.location] if it in uploaded else {} for it in packages}
+        read_back(self.destination, expected)
+        return uploaded
+
+    def _prepare(self, cell: Release) -> Outcome:
+        known = settle(self.track, cell, self.published)
+        if known and known.state != "current":
+            return known
+        workspace, held = self.workspace, set(self.published.builds)
+        workspace.progress.status(f"{self.track.spec.name} {cell.version} for {cell.target}")
+        (install,) = build(workspace, [cell], self._built, self.published.builds).installs
+        about = replace(outcome("wanted", self.track, cell), target=install.target)
+        if hidden := unique(
+            it for it in install.packages if it.location in self.published.withdrawn
+        ):
+            return replace(about, state="withdrawn", packages=hidden)
+        if not (new := unique(each for each in install.packages if each not in held)):
+            return replace(about, state="current", packages=install.packages)
+        self._fetch(install)
+        report = verify_install(workspace, install, [self._built, self._view], self.track.verify)
+        about = replace(about, packages=new, report=report)
+        error = _objection(report)
+        return failure(about, error) if error else about
+
+    def _fetch(self, install: Install) -> None:
+        """Bring the published files that the environment will take, and no others."""
+        if self.track.verify.level == "solve":
+            return
+        chosen = {package.stem for package in install.packages}
+        own = {package.name for package in install.packages}
+        if any(each.name not in own for each in self.published.visible):
+            options, places = self.workspace.options, (self._built, self._view)
+            first = [[it / name for it in places] for name in (*install.subchannels, "")]
+            conda = CondaChannels(self.workspace.cache_dir, options.channel, options.offline, first)
+            _, records = check_solve(conda, self.workspace.catalog, install, self.track.verify)
+            chosen = {f"{each.name}-{each.version}-{each.build}" for each in records}
+        for location, package in self.published.by_location.items():
+            if (
+                package.stem in chosen
+                and package.subdir in (install.target.platform, "noarch")
+                and package.subchannel in ("", *install.subchannels)
+                and not (target := self._view / location).exists()
+            ):
+                try:
+                    self.destination.fetch(location, target, self.workspace.progress)
+                except BaseException:
+                    target.unlink(missing_ok=True)  # The next cell must not take half a file.
+                    raise
+
+
+def _objection(report: Report) -> RepackError | None:
+    if not (checks := report.failures or report.unproven):
+        return None
+    check, verb = checks[0], "failed" if report.failures else "could not run"
+    finding = next(iter(check.findings), None)
+    hint = finding.hint if finding else None
+    if not report.failures:
+        hint = f'{hint or "Run this on another machine"}, or settle for `verify = "static"`'
+    details = finding.details if finding else ()
+    return RepackError(f"the {check.name} check {verb}: {check.summary}", details, hint)

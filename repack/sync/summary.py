@@ -1,0 +1,109 @@
+"""A run as plain text for cron's mail, and as Markdown for a job summary."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from repack.errors import redact
+from repack.progress import count
+from repack.sync.outcome import Outcome, State, Synced, unique
+from repack.verify import Report
+
+_HEADINGS: dict[State, str] = {
+    "failed": "Failed",
+    "published": "Published",
+    "wanted": "Would build, verify and publish",
+    "yanked-upstream": "Yanked upstream, and still in the channel",
+    "waiting": "Waiting for upstream",
+    "unavailable": "Not published upstream",
+    "withdrawn": "Yanked or pruned in the channel",
+    "excluded": "Excluded",
+    "current": "Already published",
+}
+_NEWS = ("failed", "published", "wanted", "yanked-upstream", "waiting")
+_MOST_DETAILS = 12
+_LONGEST_LINE = 1000
+_LONGEST_MARKDOWN = 200_000  # Characters. GitHub drops a summary of more than 1 MiB.
+
+
+def has_news(synced: Synced) -> bool:
+    return bool(synced.pruned) or any(each.state in _NEWS for each in synced.outcomes)
+
+
+def headline(synced: Synced) -> str:
+    counts = []
+    for state in ("published", "wanted", "failed", "waiting", "yanked-upstream", "current"):
+        if found := {(it.name, it.version) for it in synced.outcomes if it.state == state}:
+            counts.append(f"{len(found)} {state.replace('-', ' ')}")
+    counts += [f"{count(len(synced.pruned), 'old package')}"] * bool(synced.pruned)
+    what = "Dry run" if synced.dry_run else "Synced" if has_news(synced) else "Nothing new"
+    return f"{what}: {', '.join(counts) or 'no releases'}"
+
+
+def summarize(synced: Synced, *, whole: bool = False) -> list[str]:
+    """Without `whole`, only the news and what upstream lacks of the releases in it."""
+    news = {(each.name, each.version) for each in synced.outcomes if each.state in _NEWS}
+    lines = [f"{headline(synced)} at {synced.address}"]
+    for state, heading in _HEADINGS.items():
+        shown = [
+            each
+            for each in synced.outcomes
+            if each.state == state
+            and (whole or state in _NEWS or (state == "unavailable" and _release(each) in news))
+        ]
+        lines += ["", f"{heading}:", *_section(shown)] * bool(shown)
+    if synced.pruned:
+        lines += ["", "Would prune:" if synced.dry_run else "Pruned:"]
+        lines += [f"  - {package.location}" for package in synced.pruned]
+    return [_inert(line) for line in lines]
+
+
+def as_markdown(synced: Synced) -> str:
+    """All text from outside stays inside a fence that it cannot close."""
+    text = "\n".join(summarize(synced, whole=synced.dry_run))
+    if len(text) > _LONGEST_MARKDOWN:
+        text = text[:_LONGEST_MARKDOWN] + "\n... The job's log has the rest."
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"### repack sync\n\n{headline(synced)}\n\n{fence}text\n{text}\n{fence}\n"
+
+
+def _release(outcome: Outcome) -> tuple[str, str | None]:
+    return outcome.name, outcome.version
+
+
+def _section(outcomes: Sequence[Outcome]) -> Iterator[str]:
+    """Targets of a release that have the same story share it."""
+    groups: dict[tuple[object, ...], list[Outcome]] = {}
+    for each in outcomes:
+        groups.setdefault((_release(each), each.reason, each.details, each.hint), []).append(each)
+    for group in groups.values():
+        first = group[0]
+        if first.state in ("waiting", "unavailable"):
+            yield f"  {first.reason}"
+            continue
+        yield f"  {first.name} {first.version or ''}".rstrip()
+        for each in (it for it in group if it.target):
+            proof = f": {_proof(each.report)}" if each.report and each.state == "published" else ""
+            yield f"    {each.target}{proof}"
+        if first.reason:
+            yield f"    {'error' if first.state == 'failed' else 'reason'}: {first.reason}"
+        yield from (f"      {line}" for line in first.details[:_MOST_DETAILS])
+        if first.state != "current":
+            packages = unique(package for each in group for package in each.packages)
+            sign = "+ " * (first.state == "published")
+            yield from (f"      {sign}{package.location}" for package in packages)
+        if first.hint:
+            yield f"    hint: {first.hint}"
+
+
+def _proof(report: Report) -> str:
+    passed = ", ".join(check.name for check in report.checks if check.status == "pass")
+    if report["load"].status == "skipped":
+        return f"passed only {passed} ({report['load'].summary})"
+    return f"passed {passed}" + "; no kernel ran on a GPU" * (not report.ran_on_gpu)
+
+
+def _inert(line: str) -> str:
+    """One line, which GitHub's runner cannot take for a command in the log."""
+    line = "".join(each if each.isprintable() else " " for each in redact(line))
+    line = re.sub(r"^(\s*):(?=:)", r"\1: ", line).replace("##[", "## [")
+    return line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..."
