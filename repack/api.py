@@ -63,7 +63,7 @@ def prune_cache(max_bytes: int = 0, options: Options = _DEFAULTS) -> int:
 
 
 def _texts(specs: Location | Sequence[Location]) -> list[str]:
-    return list(map(fspath, [specs] if isinstance(specs, str | PathLike) else specs))
+    return [fspath(specs)] if isinstance(specs, str | PathLike) else [fspath(s) for s in specs]
 
 
 def _path(location: Location) -> Path:

@@ -43,8 +43,7 @@ def cache(
 
 
 def _bytes(text: str) -> int:
-    if not (
-        match := re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", text.strip().lower())
-    ):
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", text.strip().lower())
+    if not match:
         raise UsageError(f"`{text}` is not a size", hint="Write it like 500M or 10G")
     return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))

@@ -8,6 +8,7 @@ from packaging.requirements import Requirement
 from repack.model.wheel import WheelFacts
 from repack.rules.bundled import Copy
 from repack.rules.catalog import Catalog
+from repack.rules.manifest import expand
 from repack.rules.requirements import Reader, name_in
 
 _IN_NAME = re.compile(r"-cu(?:da)?(1\d)x?$")
@@ -25,6 +26,8 @@ def offered_majors(
     """From the strongest evidence that there is. Empty if the wheel does not use CUDA."""
     catalog, metadata, table = reader.catalog, facts.metadata, reader.catalog.cuda
     asked = [each for extra in ("", *extras) for each in reader.direct(metadata, extra)]
+    named = (rule.requirement for rule in reader.rules.require if not rule.cuda)
+    asked += (Requirement(expand(each, None, 0)) for each in named if "{cuda}" not in each)
     if required := majors_in(asked, catalog):
         return required
 
@@ -39,11 +42,11 @@ def offered_majors(
 
     possible = set(table.majors).intersection(*linked)
     entries = [entry for elf in elves for entry in elf.search_path]
-    named = _IN_NAME.search(name_in(metadata.name))
+    in_name = _IN_NAME.search(name_in(metadata.name))
     optional = reader.cuda_extras(metadata) if elves else []
     hints = (
         {s.major for s in table.series if any(f"/{s.folder}/" in entry for entry in entries)},
-        {int(named[1])} if named and elves else set(),
+        {int(in_name[1])} if in_name and elves else set(),
         majors_in((r for extra in optional for r in reader.direct(metadata, extra)), catalog),
     )
     uses_cuda = (

@@ -101,7 +101,8 @@ def _library_pins(library: Library, need: Need, major: int, table: CudaTable) ->
     package, former = library.package, library.former
     if former and (need.versions & f">={former.before}").is_unsatisfiable():
         package, former = former.package, None
-    spec = conda_spec(package, need.versions, longer=library.longer_version)
+    named = SpecifierSet(each for each in need.versions if is_exact(each))
+    spec = conda_spec(package, named or need.versions, longer=library.longer_version)
     yield Pin(spec, need.reason, wheel=table.distribution(library, major))
     for other in library.also:
         yield Pin(conda_spec(other, need.versions), f"it holds the rest of {library.name}")

@@ -187,7 +187,8 @@ def _is_portable(
     """Whether the same package is right for every machine, whatever the wheel's tag claims."""
     facts = context.facts[choice.ref.name]
     native = (m for m in facts.members if m.elf and m.elf.machine in MACHINES.values())
-    if not tags.is_pure(choice.ref) or any(native):
+    scoped = (rule for group in rules.rules().values() for rule in group if rule.platform)
+    if not tags.is_pure(choice.ref) or any(native) or any(scoped):
         return False
     readers = (reader_for(release, rules, context, pythons, each) for each in MACHINES.values())
     first, *others = (

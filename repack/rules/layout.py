@@ -71,8 +71,14 @@ def lay_out(wheel: str, facts: WheelFacts, site: str, rules: Manifest) -> dict[F
     return files
 
 
+def droppable(facts: WheelFacts) -> list[str]:
+    """The members, and each entry point's command as `bin/NAME`."""
+    commands = (f"bin/{command.name}" for command in facts.entry_points)
+    return [*(member.path for member in facts.members), *commands]
+
+
 def check_file_rules(wheel: str, facts: WheelFacts, rules: Manifest) -> None:
-    paths = [member.path for member in facts.members]
+    paths = droppable(facts)
     groups = {"drop": rules.drop, "keep": rules.keep, "wrong-hash": rules.wrong_hash}
     for word, group in {**groups, "dlopen": rules.dlopen}.items():
         for pattern in (pattern for rule in group for pattern in rule.files):
@@ -89,6 +95,8 @@ def added_files(
 ) -> list[File]:
     files = [File(f"{site}/{facts.dist_info}/INSTALLER", content=b"conda\n")]
     for command in facts.entry_points:
+        if any(matches(f"bin/{command.name}", rule.files) for rule in rules.drop):
+            continue
         launcher = Script(command.name, command.module, command.attribute, "console")
         name, content = launcher.generate("python", "posix")
         files.append(File(f"bin/{name}", content=content, executable=True, script=True))

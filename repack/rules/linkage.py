@@ -61,9 +61,10 @@ class Linker:
         self._check_unprovided(unprovided, linkage)
         needed = {name for member in native.values() if member.elf for name in member.elf.needed}
         for word, group in (("provide", self.rules.provide), ("optional", self.rules.optional)):
-            for pattern in (each for rule in group for each in rule.libraries if ".so" in each):
-                if not any(matches(name, [pattern]) for name in needed):
-                    raise unused(self.wheel, word, pattern)
+            for rule in group:
+                sonames = [each for each in rule.libraries if ".so" in each]
+                if sonames and not any(matches(name, sonames) for name in needed):
+                    raise unused(self.wheel, word, ", ".join(sonames))
         return linkage
 
     def _link_file(
@@ -145,6 +146,10 @@ class Linker:
         system, reason = self.catalog.system, f"{user} needs {soname}"
         if system.is_glibc(soname) or system.is_driver(soname) or soname in self.shipped:
             return ""
+        if self._is_optional(soname):
+            linkage.absent.add(soname)
+            # The file finds it if the user installs it.
+            return "lib" if self.catalog.cuda.by_soname(soname) else ""
         for rule in (each for each in self.rules.provide if matches(soname, each.libraries)):
             linkage.provided.setdefault(rule.package, Pin(rule.package, f"{reason}: {rule.reason}"))
             return "lib"
@@ -168,14 +173,9 @@ class Linker:
         return None
 
     def _check_unprovided(self, unprovided: Mapping[str, str], linkage: Linkage) -> None:
-        optional = [pattern for rule in self.rules.optional for pattern in rule.libraries]
         # A wheel may carry a variant for each CUDA major, and choose among them at run time.
-        has_variant = any(need.reason for need in linkage.cuda)
-        linkage.absent = {
-            soname
-            for soname in unprovided
-            if matches(soname, optional) or (has_variant and self._has_twin(soname, linkage))
-        }
+        if any(need.reason for need in linkage.cuda):
+            linkage.absent |= {each for each in unprovided if self._has_twin(each, linkage)}
         if missing := sorted(unprovided.keys() - linkage.absent):
             raise RepackError(
                 f"{self.wheel} needs libraries that nothing provides",
@@ -184,6 +184,9 @@ class Linker:
                 f'  [[provide]]\n  libraries = "{missing[0]}"\n  package = "CONDA-NAME"\n'
                 '  reason = "..."\nor, if the file is rarely loaded, list it under [[optional]]',
             )
+
+    def _is_optional(self, soname: str) -> bool:
+        return any(matches(soname, rule.libraries) for rule in self.rules.optional)
 
     def _has_twin(self, soname: str, linkage: Linkage) -> bool:
         found = self.catalog.cuda.by_soname(soname)

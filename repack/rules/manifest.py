@@ -197,10 +197,13 @@ class Manifest:
             if isinstance(value, tuple) and value and isinstance(value[0], Rule)
         }
 
-    def narrowed(self, wheel: str, version: Version, cuda: int | None) -> Self:
+    def narrowed(
+        self, wheel: str, version: Version, cuda: int | None, platform: str | None = None
+    ) -> Self:
         """Only the rules that apply to one wheel."""
+        where = version, cuda, platform
         kept = {
-            word: tuple(rule for rule in rules if rule.names(wheel) and rule.applies(version, cuda))
+            word: tuple(rule for rule in rules if rule.names(wheel) and rule.applies(*where))
             for word, rules in self.rules().items()
         }
         return replace(self, **kept)  # type: ignore[arg-type]

@@ -1,17 +1,19 @@
 """CUDA libraries that a wheel names in its strings, and that no pin brings."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from repack.model.plan import Plan
 from repack.rules.cuda import CudaTable
 
 
 def suggestions(
-    plan: Plan, release: Iterable[Plan], mentioned: Mapping[str, Iterable[str]], table: CudaTable
+    plan: Plan, release: Sequence[Plan], mentioned: Mapping[str, Iterable[str]], table: CudaTable
 ) -> Iterator[str]:
     """`mentioned` has the library names in each ELF member. A string alone proves no use."""
-    pinned = {pin.name for each in release for pin in each.pins}
+    # A pin is of no use until some file's search path leads to the prefix.
+    relinked = any(file.relink for each in release for file in each.files)
+    pinned = {pin.name for each in release for pin in each.pins if relinked}
     users: dict[str, tuple[str, str]] = {}
     for member, names in mentioned.items():
         for soname in sorted(names):

@@ -66,7 +66,7 @@ def plan_library(
         site="",
         major=major,
         catalog=catalog,
-        rules=Manifest(optional=_plugins_needs(files.values(), library, major)),
+        rules=Manifest(optional=_plugins_needs(files.values(), library, major, catalog)),
         files={file.path: member for file, member in files.items()},
         shipped=library_names(files.values()),
         renames={},
@@ -148,7 +148,7 @@ def _left_out(facts: WheelFacts, kept: Iterable[Member]) -> Iterator[str]:
 
 
 def _plugins_needs(
-    members: Iterable[Member], library: Library, major: int
+    members: Iterable[Member], library: Library, major: int, catalog: Catalog
 ) -> tuple[Libraries, ...]:
     """Plugins for MPI, UCX and the like are loaded only where a site has those."""
     patterns = library.sonames_for(major)
@@ -156,7 +156,11 @@ def _plugins_needs(
     for member in members:
         is_main = any(fnmatchcase(posixpath.basename(member.path), each) for each in patterns[:1])
         needed[is_main].update(member.elf.needed if member.elf else ())
-    only = tuple(sorted(name for name in needed[False] - needed[True] if ".so" in name))
+    only = tuple(
+        name
+        for name in sorted(needed[False] - needed[True])
+        if ".so" in name and not (catalog.cuda.by_soname(name) or catalog.system.by_soname(name))
+    )
     return (Libraries(libraries=only, reason="only a plugin needs it"),)
 
 

@@ -148,11 +148,11 @@ def _changes(own: Draft, major: int | None) -> Iterator[str]:
         yield f"pointed the search path of {relinked} ELF file{'s' * (relinked > 1)} at the prefix"
     for copy in own.stripping.removed:
         yield f"removed {copy.member}: {copy.library.package} provides it"
-    for member in own.facts.members:
-        for drop in (rule for rule in rules.drop if matches(member.path, rule.files)):
-            yield f"removed {member.path}: {drop.reason}"
-        if member.path.endswith(("/RECORD.jws", "/RECORD.p7s")):
-            yield f"removed {member.path}: it signs a RECORD that was rewritten"
+    for path in layout.droppable(own.facts):
+        for drop in (rule for rule in rules.drop if matches(path, rule.files)):
+            yield f"removed {path}: {drop.reason}"
+        if path.endswith(("/RECORD.jws", "/RECORD.p7s")):
+            yield f"removed {path}: it signs a RECORD that was rewritten"
     for old, new in own.metadata_edits.items():
         yield f"METADATA: `{old}` is now `{new}`" if new else f"METADATA: removed `{old}`"
     yield from (f"left out {rule.name}: {rule.reason}" for rule in rules.omit)

@@ -48,7 +48,9 @@ class Release:
 
     def rules(self, choice: Choice, major: int | None) -> Manifest:
         cuda = None if choice.wheel.role == "shared" else major
-        return self.project.narrowed(choice.ref.name, choice.ref.version, cuda)
+        return self.project.narrowed(
+            choice.ref.name, choice.ref.version, cuda, self.target.platform
+        )
 
     def find_in(self, builds: Sequence[PackageId]) -> tuple[PackageId, ...] | None:
         """The release's packages if all are built, as far as the index listing can tell."""
@@ -116,7 +118,7 @@ def identity_hash(release: Release, choice: Choice, options: Options, catalog: C
 
 def _effect(rule: Rule, *, decided: bool) -> dict[str, object]:
     """What a rule does, without where or why: rewording it or widening its range is no change."""
-    scope = {"reason", "wheel", "versions", *(["cuda"] if decided else [])}
+    scope = {"reason", "wheel", "versions", "platform", *(["cuda"] if decided else [])}
     return {
         field.name: getattr(rule, field.name)
         for field in fields(rule)
