@@ -29,6 +29,10 @@ class UsageError(RepackError):
     """An option's value cannot be understood."""
 
 
+class HashMismatch(RepackError):
+    """A file is not the one that its index lists."""
+
+
 class IncompleteRelease(RepackError):
     """Upstream has published only some of a release's wheels."""
 

@@ -4,14 +4,15 @@ import io
 import os
 import posixpath
 import re
+import stat
 import struct
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from pathlib import Path
+from typing import cast
 
 from isal import isal_zlib
-from isal.igzip_lib import IsalError
 
 from repack.errors import RepackError
 from repack.formats.files import CHUNK
@@ -23,8 +24,19 @@ LARGEST_UNPACKED = 64 << 30
 # Small archives may compress as well as they like.
 LARGEST_RATIO, RATIO_APPLIES_FROM = 100, 8 << 30
 
+# Linux's own limits: nothing longer could be installed.
+LONGEST_PATH, LONGEST_NAME = 4095, 255
+
+LIMIT_HINT = "No real wheel comes near this limit: check where the file came from"
+
+_InflateError = cast(type[Exception], isal_zlib.error)  # Its stub calls it an instance.
 _LOCAL_HEADER = struct.Struct("<4s2xHH4xIIIHH")
+_DIRECTORY_ENTRY = b"PK\1\2"
 _ENCRYPTED, _DESCRIPTOR, _UTF8 = 0x1, 0x8, 0x800
+
+
+class _OverLimit(Exception):
+    pass
 
 
 class _BoundedFile(io.FileIO):
@@ -32,15 +44,24 @@ class _BoundedFile(io.FileIO):
 
     def read(self, size: int | None = -1) -> bytes:
         if size and size > LARGEST_DIRECTORY:
-            raise zipfile.BadZipFile(f"its directory is over {size_text(LARGEST_DIRECTORY)}")
-        return super().read(-1 if size is None else size)
+            raise _OverLimit(f"its directory is over {size_text(LARGEST_DIRECTORY)}")
+        content = super().read(-1 if size is None else size)
+        # Counted here, because a parsed entry takes ten times the memory.
+        if content.count(_DIRECTORY_ENTRY) > MOST_MEMBERS:
+            raise _OverLimit(f"it has more than {MOST_MEMBERS} members")
+        return content
+
+
+def _fits(path: str) -> bool:
+    encoded = path.encode()
+    return len(encoded) <= LONGEST_PATH and max(map(len, encoded.split(b"/"))) <= LONGEST_NAME
 
 
 class Archive:
     """Members may be read from several threads at once."""
 
-    def __init__(self, path: Path, name: str) -> None:
-        self.name = name
+    def __init__(self, path: Path, name: str, on_fault: Callable[[], None] = lambda: None) -> None:
+        self.name, self._on_fault = name, on_fault
         self._file = _BoundedFile(path)
         try:
             self.members = self._list()
@@ -52,12 +73,15 @@ class Archive:
         self._file.close()
 
     def fault(self, problem: str, hint: str | None = None) -> RepackError:
+        self._on_fault()
         hint = hint or "Download or build the wheel again; if it stays so, tell its publisher"
         return RepackError(f"{self.name}: {problem}", hint=hint)
 
     def _list(self) -> dict[str, zipfile.ZipInfo]:
         try:
             entries = zipfile.ZipFile(self._file).infolist()
+        except _OverLimit as error:
+            raise self.fault(str(error), LIMIT_HINT) from None
         except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as error:
             raise self.fault(f"the archive is corrupt or truncated ({error})") from None
         self._check_limits(entries)
@@ -66,20 +90,25 @@ class Archive:
             name = entry.orig_filename
             if not name or re.search(r"^/|(^|/)\.\.(/|$)|[\\\x00-\x1f]", name):
                 raise self.fault(f"the path {name!r} escapes the wheel or is not a plain path")
-            if not entry.is_dir() and members.setdefault(posixpath.normpath(name), entry) != entry:
+            if len(name) > LONGEST_NAME // 4 and not _fits(name):
+                raise self.fault(f"the path {name[:60]}... is too long to install", LIMIT_HINT)
+            if name.endswith("/"):
+                continue
+            if posixpath.basename(name) == ".":
+                raise self.fault(f"the path {name!r} names a folder, and holds a file")
+            if stat.S_ISLNK(entry.external_attr >> 16) and entry.file_size > LONGEST_PATH:
+                raise self.fault(f"the target of the link {name} is too long", LIMIT_HINT)
+            if members.setdefault(posixpath.normpath(name), entry) != entry:
                 raise self.fault(f"two members are named {name}")
         return members
 
     def _check_limits(self, entries: list[zipfile.ZipInfo]) -> None:
         packed = os.fstat(self._file.fileno()).st_size
         unpacked = sum(entry.file_size for entry in entries)
-        hint = "No real wheel comes near this limit: check where the file came from"
-        if len(entries) > MOST_MEMBERS:
-            raise self.fault(f"it has more than {MOST_MEMBERS} members", hint)
         if unpacked > LARGEST_UNPACKED:
-            raise self.fault(f"it unpacks to more than {size_text(LARGEST_UNPACKED)}", hint)
+            raise self.fault(f"it unpacks to more than {size_text(LARGEST_UNPACKED)}", LIMIT_HINT)
         if unpacked > max(RATIO_APPLIES_FROM, LARGEST_RATIO * packed):
-            raise self.fault(f"it expands more than {LARGEST_RATIO} times", hint)
+            raise self.fault(f"it expands more than {LARGEST_RATIO} times", LIMIT_HINT)
         ordered = sorted(entries, key=lambda entry: entry.header_offset)
         for entry in ordered:
             if not 0 <= entry.header_offset <= packed - entry.compress_size:
@@ -99,7 +128,7 @@ class Archive:
                     break
                 crc = isal_zlib.crc32(chunk, crc)
                 yield chunk
-        except IsalError as error:
+        except _InflateError as error:
             raise self.fault(f"{path} is corrupt ({error})") from None
         if size != entry.file_size:
             raise self.fault(f"{path} does not have its declared size of {entry.file_size} bytes")

@@ -21,7 +21,8 @@ _OTHER_STRING_TAGS = (DT_SONAME, 0x6FFFFEFA, 0x6FFFFEFB, 0x6FFFFEFC, 0x7FFFFFFD,
 
 _MACHINES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64"}
 _MOST_ENTRIES = 10_000
-_LONGEST_STRING = 1 << 20
+# A small file can list the same bytes over and over, so what is read in all is limited.
+_MOST_TEXT, _MOST_VERSIONS = 16 << 20, 200_000
 _ENTRY = struct.Struct("<qQ")
 
 
@@ -53,21 +54,25 @@ class DynamicTable:
         size = min(segment["p_filesz"] // _ENTRY.size, _MOST_ENTRIES) * _ENTRY.size
         entries = list(_ENTRY.iter_unpack(self._read(self.offset, size)))
         self.entries: list[tuple[int, int]] = entries[: [tag for tag, _ in entries].index(0)]
-        self._first = dict(reversed(self.entries))
+        self._last = dict(self.entries)  # As the loader takes a tag that is repeated.
+        self._text_left, self._versions_left = _MOST_TEXT, _MOST_VERSIONS
         self.strings = self._locate(DT_STRTAB)
 
     def values(self, *tags: int) -> list[int]:
         return [value for tag, value in self.entries if tag in tags]
 
     def string(self, index: int) -> str:
-        if index >= self._first[DT_STRSZ]:
+        if index >= self._last[DT_STRSZ]:
             raise BadElf("a name lies outside the string table")
         self._file.seek(self.strings + index)
         text = b""
         while b"\0" not in text:
-            if not (more := self._file.read(len(text) + 256)) or len(text) > _LONGEST_STRING:
+            if not (more := self._file.read(len(text) + 256)):
                 raise BadElf("a name has no end")
             text += more
+            self._text_left -= len(more)
+            if self._text_left < 0:
+                raise BadElf("its names are too long")
         return os.fsdecode(text.partition(b"\0")[0])
 
     def version_needs(self) -> list[tuple[int, int]]:
@@ -75,8 +80,6 @@ class DynamicTable:
         needs: list[tuple[int, int]] = []
         for at, (_, count, library, aux) in self._chain(DT_VERNEED, DT_VERNEEDNUM, "<HHIII"):
             needs += [(library, name) for _, (*_, name) in self._list(at + aux, count, "<IHHII")]
-            if len(needs) > _MOST_ENTRIES:
-                raise BadElf("too many version needs")
         return needs
 
     def other_strings(self) -> Iterator[int]:
@@ -98,12 +101,15 @@ class DynamicTable:
         return int(self._segment.num_symbols())
 
     def _chain(self, tag: int, count: int, layout: str) -> Iterator[tuple[int, list[int]]]:
-        if tag in self._first:
-            yield from self._list(self._locate(tag), self._first[count], layout)
+        if tag in self._last:
+            yield from self._list(self._locate(tag), self._last[count], layout)
 
     def _list(self, offset: int, count: int, layout: str) -> Iterator[tuple[int, list[int]]]:
         """A linked list whose last field is the distance to the next item."""
-        for _ in range(min(count, _MOST_ENTRIES)):
+        for _ in range(count):
+            self._versions_left -= 1
+            if self._versions_left < 0:
+                raise BadElf("it has too many symbol versions")
             *fields, distance = struct.unpack(layout, self._read(offset, struct.calcsize(layout)))
             yield offset, fields
             if not distance:
@@ -111,7 +117,7 @@ class DynamicTable:
             offset += distance
 
     def _locate(self, tag: int) -> int:
-        for offset in self._elf.address_offsets(self._first[tag]):
+        for offset in self._elf.address_offsets(self._last[tag]):
             return int(offset)
         raise BadElf("a table lies outside the loaded segments")
 
@@ -149,7 +155,7 @@ def read_elf(file: IO[bytes]) -> ElfInfo | None:
         paths = runpath or table.values(DT_RPATH)
         return ElfInfo(
             machine=machine,
-            soname=next(map(table.string, table.values(DT_SONAME)), None),
+            soname=next(map(table.string, reversed(table.values(DT_SONAME))), None),
             needed=tuple(map(table.string, table.values(DT_NEEDED))),
             search_path=tuple(table.string(paths[-1]).split(":")) if paths else (),
             runpath=bool(runpath),

@@ -1,7 +1,9 @@
 """Changing an ELF file's search path and needed libraries."""
 
+import errno
 import os
 import shutil
+import signal
 import struct
 import subprocess
 import sysconfig
@@ -99,6 +101,8 @@ def _patchelf(path: Path, *arguments: str) -> None:
     if not (program := program or (None if chosen else shutil.which("patchelf"))):
         raise RepackError(f"cannot find {chosen or 'patchelf'}", hint=_PATCHELF_HINT)
     done = subprocess.run([program, *arguments, path], capture_output=True, check=False)
+    if done.returncode == -signal.SIGXFSZ:
+        raise OSError(errno.EFBIG, os.strerror(errno.EFBIG), str(path))
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip()
         raise BadElf(f"patchelf failed with status {done.returncode}: {said}")

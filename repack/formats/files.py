@@ -39,11 +39,10 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> Non
 @contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
     """A folder in `parent` that goes on exit. Those of killed runs go on entry."""
-    parent.mkdir(parents=True, exist_ok=True)
     sweep_scratch(parent)
     while True:
         folder = parent / f"{_SCRATCH}{secrets.token_hex(4)}"
-        folder.mkdir()
+        folder.mkdir(parents=True)
         with _owned(folder, wait=True) as owned:
             if not owned:  # Another run swept it before we held it.
                 continue
@@ -75,8 +74,9 @@ def _owned(folder: Path, *, wait: bool) -> Iterator[bool]:
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            held = lock.exists()
-        except BlockingIOError:
+            # Not a lock file that a sweep has removed, even if another has taken its name.
+            held = os.path.samestat(os.fstat(descriptor), lock.stat())
+        except (BlockingIOError, FileNotFoundError):
             held = False
         except OSError:  # No locks on this file system: use our own folder, and sweep no other.
             held = wait

@@ -11,10 +11,12 @@ from functools import cached_property
 from packaging.utils import canonicalize_name
 
 from repack.errors import RepackError
-from repack.formats.archive import Archive
+from repack.formats.archive import LIMIT_HINT, MOST_MEMBERS, Archive
 from repack.progress import size_text
 
 LARGEST_TEXT = 64 << 20
+# Parsed, it takes far more memory than text that is only passed on.
+LARGEST_METADATA = 8 << 20
 
 _ALGORITHMS = ("sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b")
 
@@ -44,23 +46,25 @@ class WheelFile(Archive):
             raise self.fault(f"it has {len(found)} .dist-info folders for {project}, not one")
         return found[0]
 
-    def read(self, path: str) -> bytes:
+    def read(self, path: str, limit: int = LARGEST_METADATA) -> bytes:
         """A small member, not yet compared with RECORD."""
-        self.check_small(path)
+        self.check_small(path, limit)
         return b"".join(self.chunks(path))
 
-    def check_small(self, path: str) -> None:
+    def check_small(self, path: str, limit: int = LARGEST_TEXT) -> None:
         if path not in self.members:
             raise self.fault(f"{path} is missing")
-        if self.members[path].file_size > LARGEST_TEXT:
-            raise self.fault(f"{path} is over the limit of {size_text(LARGEST_TEXT)} for text")
+        if self.members[path].file_size > limit:
+            raise self.fault(f"{path} is over the limit of {size_text(limit)} for text", LIMIT_HINT)
 
     @cached_property
     def record(self) -> dict[str, str]:
         """Each listed path with its `algorithm=digest`, which may be empty."""
         try:
-            text = self.read(f"{self.dist_info}/RECORD").decode("utf-8-sig")
-            rows = [row for row in csv.reader(io.StringIO(text, newline="")) if row]
+            text = self.read(f"{self.dist_info}/RECORD", LARGEST_TEXT).decode("utf-8-sig")
+            if text.count("\n") + text.count("\r") > 2 * MOST_MEMBERS:
+                raise ValueError("it lists more files than a wheel may have")
+            rows = filter(None, csv.reader(io.StringIO(text, newline="")))
             # Some writers leave a comma in a path unquoted, or pad the digest.
             return {
                 posixpath.normpath(",".join(path)): digest.rstrip("=") for *path, digest, _ in rows

@@ -11,10 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from repack.formats.files import write_atomically
+from repack.formats.files import sweep_scratch, write_atomically
 
 _LAYOUT = "v1"
 _LOCK = ".lock"
+# Not all of conda/: `verify` installs there, and a user's own folder may have that name.
+_KINDS = (f"{_LAYOUT}/*", "conda/pkgs", "conda/repodata")
 
 
 def cache_dir(given: Path | None) -> Path:
@@ -55,9 +57,17 @@ class Cache:
     def write(self, kind: str, key: str, value: object) -> None:
         text = json.dumps(value, separators=(",", ":")).encode()
         content = hashlib.sha256(text).hexdigest().encode() + b"\n" + text
-        # A prune in another process may take the temporary file: then there is just no entry.
+        path = self.folder(kind) / key_of(key)
+        # Another process may take the temporary file, to prune or because it wrote the same.
         with suppress(FileNotFoundError):
-            write_atomically(self.folder(kind) / key_of(key), content, durable=False)
+            write_atomically(path, content, durable=False)
+        for leftover in os.listdir(path.parent):  # noqa: PTH208
+            if leftover.startswith(f".{path.name}."):  # Of a killed run.
+                path.with_name(leftover).unlink(missing_ok=True)
+
+    def remove(self, kind: str, key: str) -> None:
+        with suppress(OSError):
+            (self.root / _LAYOUT / kind / key_of(key)).unlink()
 
     @contextmanager
     def locked(self, path: Path) -> Iterator[None]:
@@ -67,23 +77,25 @@ class Cache:
             yield
 
     def size(self) -> int:
-        return sum(_size(self.root / name) for name in (_LAYOUT, "conda"))
+        return sum(map(_size, self._entries()))
 
     def prune(self, max_bytes: int = 0) -> Pruned:
         """Remove what was used longest ago, and is not in use, until the rest fits."""
+        sweep_scratch(self.root / "conda")
         before = size = self.size()
         for entry in self._entries() if size > max_bytes else ():
             if size <= max_bytes:
                 break
             with suppress(BlockingIOError, FileNotFoundError), _unused(entry):
-                size -= _size(entry)
-                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+                freed = _size(entry)
+                shutil.rmtree(entry) if _is_folder(entry) else entry.unlink()
+                size -= freed
         return Pruned(before - size, size)
 
     def _entries(self) -> list[Path]:
         """Large and cheap to get again first; a scan is small, and saves a download."""
         found = []
-        for path in (*self.root.glob(f"{_LAYOUT}/*/*"), *self.root.glob("conda/*/*")):
+        for path in (path for kind in _KINDS for path in self.root.glob(f"{kind}/*")):
             with suppress(FileNotFoundError):
                 if path.suffix != _LOCK:
                     small = path.parent.name not in ("wheels", "pkgs")
@@ -106,10 +118,14 @@ def _unused(entry: Path) -> Iterator[None]:
         yield
 
 
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
 def _size(path: Path) -> int:
     inside = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
     total = 0
-    for file in inside if path.is_dir() else [path]:
+    for file in inside if _is_folder(path) else [path]:
         with suppress(FileNotFoundError):
             total += file.lstat().st_size
     return total

@@ -6,11 +6,13 @@ import time
 from io import BufferedRandom
 from pathlib import Path
 
-from repack.errors import RepackError
+import requests
+
+from repack.errors import HashMismatch, RepackError
 from repack.formats.archive import LARGEST_UNPACKED
 from repack.formats.files import naming
 from repack.model.wheel import WheelRef
-from repack.progress import Progress
+from repack.progress import Progress, size_text
 from repack.sources import http
 from repack.sources.remote import Remote
 
@@ -31,10 +33,12 @@ def download(ref: WheelRef, part: Path, remote: Remote, progress: Progress) -> s
     return found
 
 
-def hash_mismatch(ref: WheelRef, found: str) -> RepackError:
-    return RepackError(
+def hash_mismatch(ref: WheelRef, found: str, listed: str | None = None) -> RepackError:
+    """`listed` is `ALGORITHM=DIGEST`, if the index gives another hash than SHA-256."""
+    algorithm, _, expected = (listed or f"sha256={ref.sha256}").partition("=")
+    return HashMismatch(
         f"{ref.filename} does not have the hash that its index lists",
-        [f"Expected sha256: {ref.sha256}", f"Found sha256:    {found}"],
+        [f"Expected {algorithm}: {expected}", f"Found {algorithm}:    {found}"],
         hint="The file was changed or damaged on its way. Try again, or ask the index's owner",
     )
 
@@ -46,44 +50,82 @@ def _digest(file: BufferedRandom) -> str:
 
 def _fill(ref: WheelRef, file: BufferedRandom, remote: Remote, progress: Progress) -> bool:
     """Returns whether the content came in more than one piece."""
-    failures, furthest, resumed = 0, 0, False
+    failures, furthest, resumed, edition = 0, 0, False, None
     while True:
         start = file.seek(0, 2)
         # A compressed answer would make the range mean other bytes.
         headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
         with http.explaining(ref.url), remote.request("GET", ref.url, headers) as response:
-            if start and response.status_code == 416:
+            if start and response.status_code == 416 and ref.sha256:
                 return True
-            response.raise_for_status()
-            if response.headers.get("Content-Type", "").startswith("text/html"):
-                raise RepackError(
-                    f"{ref.url} sent a web page, such as a login page, instead of the wheel",
-                    hint=http.LOGIN_HINT,
-                )
-            partial = re.match(r"bytes (\d+)-", response.headers.get("Content-Range", ""))
-            offset = int(partial[1]) if partial and response.status_code == 206 else 0
-            start = file.truncate(min(offset, start))
-            resumed |= start > 0
-            length = response.headers.get("Content-Length", "")
-            total = start + int(length) if length.isdigit() else ref.size
+            if not start or response.status_code != 416:
+                response.raise_for_status()
+            first, total = _extent(response)
+            previous, edition = edition, _edition(response)
+            # Without a hash, only the server's word says that two pieces are of one file.
+            belongs = ref.sha256 or (edition and edition == previous)
+            if start and response.status_code != 200 and not (belongs and first <= start):
+                file.truncate(0)
+                failures += 1
+                continue
+            file.seek(file.truncate(min(first, start)))
+            resumed |= file.tell() > 0
             try:
-                with progress.task(ref.filename, total) as advance:
-                    advance(start)
-                    for chunk in response.iter_content(1 << 16):
-                        advance(written := file.write(chunk))
-                        _check_size(ref, start := start + written)
+                _receive(ref, response, file, total or ref.size, progress)
                 return resumed
             except http.BROKEN:
                 # Only attempts that get no further count against the limit.
-                failures, furthest = (0, start) if start > furthest else (failures + 1, furthest)
+                size = file.tell()
+                failures, furthest = (0, size) if size > furthest else (failures + 1, furthest)
                 if failures >= http.ATTEMPTS - 1:
                     raise
         time.sleep(0.1 * 2**failures)
 
 
-def _check_size(ref: WheelRef, size: int) -> None:
-    if size > (ref.size or LARGEST_UNPACKED):
+def _extent(response: requests.Response) -> tuple[int, int | None]:
+    """Where the body starts in the file, and the size of the file if the server tells it."""
+    if response.status_code == 206:
+        told = response.headers.get("Content-Range", "")
+        found = re.match(r"bytes ([0-9]{1,18})-[0-9]+/([0-9]{1,18})?", told)
+        return (int(found[1]), int(found[2] or 0) or None) if found else (0, None)
+    found = re.fullmatch(r"[0-9]{1,18}", response.headers.get("Content-Length", ""))
+    return 0, int(found[0]) if found and "Content-Encoding" not in response.headers else None
+
+
+def _edition(response: requests.Response) -> str | None:
+    if response.status_code == 416:
+        return None
+    return response.headers.get("ETag") or response.headers.get("Last-Modified")
+
+
+def _receive(
+    ref: WheelRef,
+    response: requests.Response,
+    file: BufferedRandom,
+    total: int | None,
+    progress: Progress,
+) -> None:
+    is_page = response.headers.get("Content-Type", "").lower().startswith("text/html")
+    with progress.task(ref.filename, total) as advance:
+        advance(size := file.tell())
+        for chunk in response.iter_content(1 << 16):
+            # Some servers call every file HTML.
+            if is_page and not size and not chunk.startswith(b"PK"):
+                raise RepackError(
+                    f"{ref.url} sent a web page, such as a login page, instead of the wheel",
+                    hint=http.LOGIN_HINT,
+                )
+            _check_size(ref, max(size := size + len(chunk), total or 0), file)
+            advance(file.write(chunk))
+    if total and size < total:
+        raise requests.ConnectionError("Connection broken")
+
+
+def _check_size(ref: WheelRef, size: int, file: BufferedRandom) -> None:
+    if size > min(ref.size or LARGEST_UNPACKED, LARGEST_UNPACKED):
+        file.truncate(0)
+        limit = "its index lists" if ref.size else f"the limit of {size_text(LARGEST_UNPACKED)}"
         raise RepackError(
-            f"{ref.filename} is larger than its index lists",
+            f"{ref.filename} is larger than {limit}",
             hint="The file was changed under the same name. Try again, or ask the index's owner",
         )

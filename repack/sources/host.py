@@ -65,7 +65,7 @@ def usable_cores(root: Path = Path("/")) -> int:
 def _quotas(root: Path) -> list[int]:
     quotas = []
     for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, group = line.split(":", 2)
+        controllers, _, group = line.partition(":")[2].partition(":")
         if controllers and "cpu" not in controllers.split(","):
             continue
         own = Path(group.lstrip("/"))
@@ -73,13 +73,13 @@ def _quotas(root: Path) -> list[int]:
             folder = root / "sys/fs/cgroup" / ("cpu" if controllers else "") / level
             names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
             limit = " ".join(_read(folder / name) for name in names).split()
-            if len(limit) == 2 and all(map(str.isdigit, limit)):
+            if len(limit) == 2 and all(map(str.isdecimal, limit)) and int(limit[1]):
                 quotas.append(max(1, math.ceil(int(limit[0]) / int(limit[1]))))
     return quotas
 
 
 def _read(path: Path) -> str:
     try:
-        return path.read_text()
+        return os.fsdecode(path.read_bytes())
     except OSError:
         return ""

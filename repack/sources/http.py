@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import requests
 import urllib3
@@ -17,6 +18,7 @@ BROKEN = (requests.RequestException, urllib3.exceptions.HTTPError)
 _LONGEST_WAIT = 120.0
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "PIP_CERT")
 LOGIN_HINT = "Give your credentials in ~/.netrc, or in the URL as https://USER:TOKEN@HOST/..."
+_STATUS_HINTS = {401: LOGIN_HINT, 403: LOGIN_HINT, 407: "Give your credentials in the proxy's URL"}
 
 
 class _Retry(urllib3.Retry):
@@ -27,10 +29,15 @@ class _Retry(urllib3.Retry):
             return 1.0
 
 
+class _Session(requests.Session):
+    def get_redirect_target(self, resp: requests.Response) -> None:
+        """`Remote` follows redirects: `requests` would read any body whole, and forget NO_PROXY."""
+
+
 def timeout() -> float:
     """How long a server may stay silent."""
     text = os.environ.get("REPACK_HTTP_TIMEOUT", "").strip() or "30"
-    if not re.fullmatch(r"\d+(\.\d+)?", text) or not float(text):
+    if not re.fullmatch(r"\d{1,6}(\.\d+)?", text) or not float(text):
         raise RepackError(f"REPACK_HTTP_TIMEOUT is `{text}`", hint="Give a number of seconds")
     return float(text)
 
@@ -44,13 +51,26 @@ def session() -> requests.Session:
         allowed_methods=("GET", "HEAD"),
         raise_on_status=False,
     )
-    made = requests.Session()
-    made.max_redirects = 10
+    made = _Session()
     made.headers["User-Agent"] = "repack"
-    made.verify = next(filter(None, map(os.environ.get, _CA_VARIABLES)), True)
+    made.verify = _ca_bundle()
     for scheme in ("http://", "https://"):
         made.mount(scheme, HTTPAdapter(max_retries=retry, pool_maxsize=16))
     return made
+
+
+def _ca_bundle() -> str | bool:
+    return next(filter(None, map(os.environ.get, _CA_VARIABLES)), True)
+
+
+def check_ca_bundle() -> None:
+    for name in filter(os.environ.get, _CA_VARIABLES):
+        if Path(os.environ[name]).exists():
+            return
+        raise RepackError(
+            f"{name} names {os.environ[name]}, which does not exist",
+            hint="Point it at your site's CA bundle, or unset it",
+        )
 
 
 @contextmanager
@@ -66,14 +86,18 @@ def explain(url: str, error: Exception) -> RepackError:
     if isinstance(error, requests.HTTPError) and error.response is not None:
         status = error.response.status_code
         cause = f"the server answered {status} {error.response.reason}"
-        hint = LOGIN_HINT if status in (401, 403) else "Check the address, or try again later"
+        hint = _STATUS_HINTS.get(status, "Check the address, or try again later")
     elif isinstance(error, requests.TooManyRedirects):
         cause, hint = "the server redirects in a loop", "Check the address and your credentials"
-    elif isinstance(error, requests.exceptions.SSLError):
+    elif "CERTIFICATE_VERIFY_FAILED" in str(error):
         cause = "the server's certificate is not trusted"
         hint = "Point REQUESTS_CA_BUNDLE or SSL_CERT_FILE at your site's CA bundle"
-    elif isinstance(error, requests.exceptions.ProxyError):
-        cause = "the proxy failed"
+    elif isinstance(error, requests.exceptions.ProxyError | requests.exceptions.InvalidProxyURL):
+        cause, hint = "the proxy failed", "Check HTTPS_PROXY, HTTP_PROXY and NO_PROXY"
+    elif isinstance(error, requests.exceptions.SSLError):
+        cause, hint = "no TLS connection came about", "Check the address and the CA bundle"
+    elif isinstance(error, requests.exceptions.ContentDecodingError):
+        cause = "the answer is not compressed as the server says"
     elif isinstance(error, ValueError):
         cause, hint = "it is not a valid address", "Write it as https://HOST/PATH"
     elif "timed out" in str(error).lower():

@@ -1,18 +1,21 @@
 """Wheels and their facts, from the cache where it has them."""
 
 import hashlib
+import os
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import astuple, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
-from repack.errors import RepackError
+from repack.errors import HashMismatch, RepackError
 from repack.model.wheel import ElfInfo, EntryPoint, Member, Metadata, WheelFacts, WheelRef
 from repack.progress import Progress
 from repack.sources.cache import Cache, key_of
-from repack.sources.index import local_path
+from repack.sources.index import HASHES, local_path
 from repack.sources.remote import Remote
 
 if TYPE_CHECKING:
@@ -30,9 +33,17 @@ class Download:
     ended: float
 
 
-def _sha256(path: Path) -> str:
+def _digest(path: Path, algorithm: str = "sha256") -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return hashlib.file_digest(file, algorithm).hexdigest()
+
+
+def _check_other_hash(ref: WheelRef, path: Path) -> None:
+    algorithm, _, expected = (listed := urlsplit(ref.url).fragment).partition("=")
+    if algorithm in HASHES and (found := _digest(path, algorithm)) != expected:
+        from repack.sources.download import hash_mismatch
+
+        raise hash_mismatch(ref, found, listed)
 
 
 class Wheelhouse:
@@ -49,8 +60,9 @@ class Wheelhouse:
         if ref.sha256:
             return ref
         if ref.url not in self._hashes:
-            path = local_path(ref.url)
-            self._hashes[ref.url] = _sha256(path) if path else self._identify_remote(ref)
+            if path := local_path(ref.url):
+                _check_other_hash(ref, path)
+            self._hashes[ref.url] = _digest(path) if path else self._identify_remote(ref)
         return replace(ref, sha256=self._hashes[ref.url])
 
     def _identify_remote(self, ref: WheelRef) -> str:
@@ -62,13 +74,14 @@ class Wheelhouse:
 
         with http.explaining(ref.url), self._remote.request("HEAD", ref.url, {}) as response:
             validators = [response.headers.get(name) for name in _VALIDATORS]
-        # A length alone cannot tell that a file is still the same.
-        if seen and response.ok and any(validators[:2]) and seen["validators"] == validators:
-            return str(seen["sha256"])
         entry = self._cache.folder("wheels") / key_of(ref.url)
         with self._cache.locked(entry):
+            seen = self._cache.read("addresses", ref.url)  # Another process may have fetched it.
+            # A length alone cannot tell that a file is still the same.
+            if seen and response.ok and any(validators[:2]) and seen["validators"] == validators:
+                return str(seen["sha256"])
             sha256 = self._download(ref, entry)
-        self._cache.write("addresses", ref.url, {"sha256": sha256, "validators": validators})
+            self._cache.write("addresses", ref.url, {"sha256": sha256, "validators": validators})
         return sha256
 
     def _require_network(self, ref: WheelRef) -> None:
@@ -83,11 +96,20 @@ class Wheelhouse:
         from repack.sources.download import download
 
         started, part = time.monotonic(), entry.with_name(f"{entry.name}.part")
-        sha256 = download(ref, part, self._remote, self._progress)
+        try:
+            sha256 = download(ref, part, self._remote, self._progress)
+        except HashMismatch:
+            self._forget(ref)
+            raise
+        _check_other_hash(ref, part)
         self.downloads.append(Download(part.stat().st_size, started, time.monotonic()))
         self._hashes[str(part.replace(entry.with_name(sha256)))] = sha256
         self._progress.detail(f"Downloaded {ref.filename}")
         return sha256
+
+    def _forget(self, ref: WheelRef) -> None:
+        """A hash that we took ourselves may be that of a bad download: take it again next time."""
+        self._cache.remove("addresses", ref.url)
 
     @contextmanager
     def _present(self, ref: WheelRef) -> Iterator[Path]:
@@ -103,14 +125,15 @@ class Wheelhouse:
         entry = self._cache.folder("wheels") / ref.sha256
         with self._cache.locked(entry):
             if entry.exists() and str(entry) not in self._hashes:
-                if _sha256(entry) == ref.sha256:
+                if _digest(entry) == ref.sha256:
                     self._hashes[str(entry)] = ref.sha256
                 else:
                     self._progress.note(f"the cached {ref.filename} is damaged, and is dropped")
                     entry.unlink()
             if not entry.exists():
                 self._download(ref, entry)
-            entry.touch()
+            with suppress(PermissionError):  # It is another user's, in a shared cache.
+                os.utime(entry)
             yield entry
 
     def fetch(self, ref: WheelRef) -> None:
@@ -121,7 +144,7 @@ class Wheelhouse:
         from repack.formats.wheel import WheelFile
 
         with self._present(ref) as path:
-            return closing(WheelFile(path, ref.filename))
+            return closing(WheelFile(path, ref.filename, partial(self._forget, ref)))
 
     def scanned(self, ref: WheelRef) -> WheelFacts | None:
         stored = self._cache.read("scans", _scan_key(ref))
@@ -141,14 +164,15 @@ class Wheelhouse:
         """Without the whole wheel, if the index serves it apart."""
         from repack.formats.metadata import parse_metadata
         from repack.formats.scan import read_metadata
-        from repack.formats.wheel import LARGEST_TEXT
+        from repack.formats.wheel import LARGEST_METADATA
 
         ref = self.identified(ref)
         if stored := self._cache.read("metadata", _scan_key(ref)):
             return Metadata(*_tuples(stored))
         try:
             online = not (self._remote.offline or local_path(ref.url))
-            found = online and self._remote.read(f"{ref.url}.metadata", "*/*", LARGEST_TEXT)
+            apart = (parts := urlsplit(ref.url))._replace(path=f"{parts.path}.metadata").geturl()
+            found = online and self._remote.read(apart, "*/*", LARGEST_METADATA)
             metadata = parse_metadata(found[1] if found else b"")
         except (RepackError, ValueError):
             with self.open(ref) as wheel:

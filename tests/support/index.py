@@ -1,12 +1,14 @@
 """A simple index on loopback, over a folder of wheels."""
 
+import base64
 import hashlib
 import html
+import itertools
 import json
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlsplit
 
 from packaging.utils import canonicalize_name
 
@@ -14,9 +16,14 @@ from packaging.utils import canonicalize_name
 class Index(ThreadingHTTPServer):
     """Set `intercept` to a function of the request that returns True once it has answered."""
 
-    def __init__(self, folder):
+    request_queue_size = 64
+
+    def __init__(self, folder, tls=None):
         super().__init__(("127.0.0.1", 0), Request)
-        self.folder, self.root = folder, f"http://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.folder = folder
+        self.root = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.url = f"{self.root}/simple"
         self.json, self.hashes = True, True
         self.yanked, self.requires_python = {}, {}
@@ -44,6 +51,29 @@ class Index(ThreadingHTTPServer):
             if canonicalize_name(path.name.partition("-")[0]) == project
         ]
 
+    def on(self, part, answer, times=None):
+        """Let `answer(request)` reply to requests whose path has `part`: all, or the first few."""
+        earlier, turns = self.intercept, itertools.count()
+
+        def intercept(request):
+            if part in request.path and (times is None or next(turns) < times):
+                answer(request)
+                return True
+            return earlier(request)
+
+        self.intercept = intercept
+
+    def behave(self):
+        self.intercept = lambda request: False
+
+    def require_login(self, user, password):
+        def intercept(request):
+            if refused := request.login != f"{user}:{password}":
+                request.send(401)
+            return refused
+
+        self.intercept = intercept
+
     def handle_error(self, request, client_address):
         """Clients hang up on purpose."""
 
@@ -54,7 +84,7 @@ class Request(BaseHTTPRequestHandler):
         index.requests.append(self)
         if index.intercept(self):
             return
-        kind, _, name = unquote(self.path).strip("/").partition("/")
+        kind, _, name = unquote(urlsplit(self.path).path).strip("/").partition("/")
         if kind == "files" and (index.folder / name).is_file():
             self.send_file((index.folder / name).read_bytes())
         elif kind == "simple" and (files := index.listing(name)):
@@ -64,24 +94,40 @@ class Request(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
+    @property
+    def login(self):
+        """`user:password`, or None."""
+        sent = self.headers.get("Authorization")
+        return sent and base64.b64decode(sent.removeprefix("Basic ")).decode()
+
+    @property
+    def start(self):
+        return int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").rstrip("-"))
+
+    def stall(self):
+        """Say nothing until the client hangs up."""
+        self.rfile.read()
+
     def send(self, status, body=b"", **headers):
-        """Header names are written with `_` for `-`."""
+        """Header names are written with `_` for `-`. One that is None is left out."""
         self.send_response(status)
         for name, value in {"Content_Length": len(body), **headers}.items():
-            self.send_header(name.replace("_", "-"), str(value))
+            if value is not None:
+                self.send_header(name.replace("_", "-"), str(value))
         self.end_headers()
         if self.command != "HEAD":
             with suppress(ConnectionError):
                 self.wfile.write(body)
 
-    def send_file(self, content):
-        tag = f'"{hashlib.sha256(content).hexdigest()[:8]}"'
-        start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").rstrip("-"))
+    def send_file(self, content, cut=None, **headers):
+        """With `cut`, the body ends after so many bytes."""
+        start, tag = self.start, f'"{hashlib.sha256(content).hexdigest()[:8]}"'
+        headers = {"ETag": tag, "Content_Length": len(content) - start, **headers}
         if not start:
-            self.send(200, content, ETag=tag)
+            self.send(200, content[:cut], **headers)
         elif start < len(content):
             whole = f"bytes {start}-{len(content) - 1}/{len(content)}"
-            self.send(206, content[start:], ETag=tag, Content_Range=whole)
+            self.send(206, content[start:][:cut], Content_Range=whole, **headers)
         else:
             self.send(416)
 
@@ -107,9 +153,9 @@ def _anchor(file):
 
 
 @contextmanager
-def serving(folder):
+def serving(folder, tls=None):
     folder.mkdir(parents=True, exist_ok=True)
-    with Index(folder) as index:
+    with Index(folder, tls) as index:
         threading.Thread(target=index.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield index
