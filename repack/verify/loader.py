@@ -76,7 +76,8 @@ class Host:
                 return "LD_PRELOAD", entry
         for variable in ("LD_LIBRARY_PATH",) if ".so" in name else ("PATH",):
             for folder in self.folders(variable):
-                if Path(os.path.realpath(folder / name)) == real:
+                # cuDNN loads its parts by their full names.
+                if real in (Path(os.path.realpath(folder / each)) for each in (name, real.name)):
                     return variable, folder
         if (cached := self.ldconfig.get(name)) and cached.resolve() == real:
             return "ldconfig", cached.parent

@@ -92,7 +92,7 @@ def test_an_interrupt_leaves_no_scratch_and_no_process(bench, stop):
 def test_many_failures_fit_one_screen_and_come_first():
     def failed(name):
         return Check.judged(
-            name, "", [Finding(f"{name} {n}", "Mend", ("x",) * 50) for n in range(9)]
+            name, "", [Finding(f"{name} {n}", "Mend", tuple(map(str, range(50)))) for n in range(9)]
         )
 
     report = Report("demo", (Check.judged("solve", "fine", []), *map(failed, CHECKS[1:])))
