@@ -120,17 +120,19 @@ def assert_whole(channel):
 _SOLVE = """
 import asyncio, os, sys, tempfile, rattler
 with tempfile.TemporaryDirectory() as cache:
+    glibc = rattler.PackageName("__glibc"), rattler.Version("2.28"), rattler.BuildString("0")
     found = asyncio.run(rattler.solve(
-        sys.argv[1:2], sys.argv[2:], rattler.Gateway(cache), ["linux-64", "noarch"]))
+        sys.argv[1].split(), sys.argv[2:], rattler.Gateway(cache), ["linux-64", "noarch"],
+        virtual_packages=[rattler.GenericVirtualPackage(*glibc)]))
     print(*(f"{each.name.normalized}={each.version}" for each in found), flush=True)
 os._exit(0)
 """
 
 
-def solve(url, *specs):
-    """What a real solver chooses, as NAME=VERSION."""
+def solve(urls, *specs):
+    """What a real solver chooses, as NAME=VERSION. Spaces separate the channels."""
     done = subprocess.run(
-        [sys.executable, "-c", _SOLVE, url, *specs], capture_output=True, text=True
+        [sys.executable, "-c", _SOLVE, urls, *specs], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
     return set(done.stdout.split())

@@ -1,0 +1,70 @@
+"""A `repack.toml` over test wheels and a miniature conda-forge."""
+
+import json
+from dataclasses import replace
+from functools import cache
+
+from support import elf
+from support.running import repack
+from support.wheels import CP, PLATFORM, PYTHON
+from verify import miniature
+
+
+@cache
+def _forge_packages():
+    plain = {"numpy": "2.0", "ml_dtypes": "0.5", "cuda-version": "12.9", "libcudnn": "9.10"}
+    plain |= {"cuda-nvcc-tools": "12.9", "libnvshmem3": "3.3"}
+    cublas = {"lib/libcublas.so.12": elf.provider("libcublas.so.12")}
+    return [
+        miniature.python(),
+        miniature.Package("python_abi", PYTHON, f"0_{CP}"),
+        replace(miniature.python(), version="3.9.0"),
+        miniature.Package("python_abi", "3.9", "0_cp39"),
+        miniature.Package("libcublas", "12.9.0", files=cublas),
+        *(miniature.Package(*each) for each in plain.items()),
+    ]
+
+
+def write_forge(folder):
+    for platform in ("linux-64", "linux-aarch64"):
+        miniature.write_channel(folder, _forge_packages(), platform)
+    return folder
+
+
+class Site:
+    """`top` and each track are tables of keys, with `_` for `-`."""
+
+    def __init__(self, folder, forge, to=None):
+        self.file, self.channel = folder / "repack.toml", folder / "channel"
+        self.top = {"to": to or "channel", "channel": str(forge), "verify": "solve"}
+        self.top |= {"platform": PLATFORM, "compression": "fast", "threads": 1}
+
+    def track(self, *tracks, **top):
+        self.top |= top
+        tables = [{"spec": each} if isinstance(each, str) else each for each in tracks]
+        self.file.write_text("[[track]]\n".join(map(_lines, [self.top, *tables])))
+        return self
+
+    def sync(self, *arguments, status=0):
+        return repack("sync", self.file, *arguments, status=status)
+
+    def states(self, *arguments, status=0):
+        """The sorted states of each version's targets."""
+        found = {}
+        for each in self.sync("--json", *arguments, status=status).json["releases"]:
+            found.setdefault(each["version"], []).append(each["state"])
+        return {version: " ".join(sorted(states)) for version, states in found.items()}
+
+    def listed(self):
+        """NAME-VERSION of each package that solvers see."""
+        indexes = (json.loads(it.read_bytes()) for it in self.channel.rglob("repodata.json"))
+        return sorted(name.rsplit("-", 1)[0] for it in indexes for name in it["packages.conda"])
+
+
+def _lines(table):
+    return "".join(f"{key.replace('_', '-')} = {json.dumps(it)}\n" for key, it in table.items())
+
+
+def jax(*versions):
+    names = ("jax", "jaxlib", "jax-cuda12-pjrt", "jax-cuda12-plugin")
+    return sorted(f"{name}-{version}" for name in names for version in versions)

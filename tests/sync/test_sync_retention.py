@@ -1,0 +1,39 @@
+import pytest
+from support.running import repack
+from support.wheels import cuda_wheel
+
+NIGHTLIES = {"spec": "demo", "pre": True, "keep_nightlies": 2}
+
+
+@pytest.fixture
+def site(site, wheels):
+    """A release and three nightlies, the oldest of which upstream has deleted since."""
+    made = [cuda_wheel(wheels, version=it) for it in ("1", "2.dev1", "2.dev2", "2.dev3")]
+    repack(*made, "-o", site.channel)
+    made[1].unlink()
+    return site
+
+
+def test_old_nightlies_go_and_stay_away(site, wheels):
+    (old,) = site.channel.glob("*/demo-2dev1-*")
+    assert f"Would prune:\n  - {old.parent.name}/{old.name}" in (
+        site.track(NIGHTLIES).sync("--dry-run").out
+    )
+    assert old.exists()
+    assert "Pruned:" in site.sync().out
+    assert (old.exists(), site.sync().out) == (False, "")
+    cuda_wheel(wheels, version="2.dev1")
+    cuda_wheel(wheels, version="2.dev0")
+    assert site.sync().out == ""
+    assert site.track({"spec": "demo>=2.dev1", "pre": True}).states()["2.dev1"] == "withdrawn"
+    assert site.listed() == ["demo-1", "demo-2dev2", "demo-2dev3"]
+
+
+def test_only_a_usable_nightly_pushes_out_an_older_one(site, wheels):
+    cuda_wheel(wheels, version="2.dev4").write_bytes(b"not a zip")
+    repack("yank", *site.channel.glob("*/demo-2dev3-*"), "--to", site.channel)
+    assert site.track(NIGHTLIES).sync("--json", status=1).json["pruned"] == []
+
+
+def test_what_another_track_follows_is_kept(site):
+    assert site.track(NIGHTLIES, "demo==2.dev1").sync("--json").json["pruned"] == []
