@@ -79,11 +79,12 @@ def droppable(facts: WheelFacts) -> list[str]:
 
 def check_file_rules(wheel: str, facts: WheelFacts, rules: Manifest) -> None:
     paths = droppable(facts)
-    groups = {"drop": rules.drop, "keep": rules.keep, "wrong-hash": rules.wrong_hash}
-    for word, group in {**groups, "dlopen": rules.dlopen}.items():
+    binaries = [member.path for member in facts.members if member.elf]
+    # Not [[wrong-hash]]: a file that RECORD lists may be absent, which is what that excuses.
+    for word, group in (("drop", rules.drop), ("keep", rules.keep), ("dlopen", rules.dlopen)):
         for pattern in (pattern for rule in group for pattern in rule.files):
-            # A file that RECORD lists may be absent, which is what its rule excuses.
-            if word != "wrong-hash" and not any(matches(path, [pattern]) for path in paths):
+            among = binaries if word == "dlopen" else paths
+            if not any(matches(each, [pattern]) for each in among):
                 raise unused(wheel, word, pattern)
     for rule in rules.replace:
         if not any(m.path == rule.file and not m.elf and not m.link for m in facts.members):

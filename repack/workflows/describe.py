@@ -88,7 +88,7 @@ def _described(package: PackageId, pins: Sequence[Pin], origin: dict[str, Any]) 
         id=package,
         wheel=origin.get("wheel"),
         sha256=origin.get("sha256"),
-        pins=tuple(pins),
+        pins=tuple(replace(pin, wheel=None) for pin in pins),
         search_paths={path: tuple(map(str, entries)) for path, entries in paths if entries},
         changes=tuple(map(str, origin.get("changes", ()))),
     )

@@ -39,7 +39,7 @@ def plan_all(
     workspace: Workspace, releases: Sequence[Release], built: Sequence[PackageId] = ()
 ) -> Generator[Planned, None, None]:
     """Yields each as soon as its wheels are in, while those of the next are still on their way."""
-    cores = Semaphore(workspace.threads)
+    releases, cores = identified(workspace, releases), Semaphore(workspace.threads)
 
     def scan(ref: WheelRef) -> None:
         if not workspace.wheels.scanned(ref):

@@ -152,7 +152,10 @@ class Offer:
 
 
 def survey(workspace: Workspace, text: str) -> list[Offer]:
-    """Every version that `text` admits, newest first. An option that is not given means all."""
+    """Every version that `text` admits, newest first. An option that is not given means all.
+
+    Pass the releases that you keep through `identified`, which may have to download them.
+    """
     spec, matrix = parse_requirement(text), matrix_of(workspace)
     matrix = replace(
         matrix,
@@ -170,7 +173,7 @@ def survey(workspace: Workspace, text: str) -> list[Offer]:
             found = select.every_cell(inventory, version, matrix)
             newest = not any(each.releases for each in offers)
             waiting = select.half_uploaded(inventory, version, matrix) if newest else None
-            releases = () if waiting else identified(workspace, found.releases)
+            releases = () if waiting else found.releases
             offer = replace(
                 offer, releases=releases, unavailable=found.unavailable, incomplete=waiting
             )
