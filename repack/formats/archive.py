@@ -96,8 +96,8 @@ class Archive:
                 continue
             if posixpath.basename(name) == ".":
                 raise self.fault(f"the path {name!r} names a folder, and holds a file")
-            if stat.S_ISLNK(entry.external_attr >> 16) and entry.file_size > LONGEST_PATH:
-                raise self.fault(f"the target of the link {name} is too long", LIMIT_HINT)
+            if stat.S_ISLNK(entry.external_attr >> 16) and not 0 < entry.file_size <= LONGEST_PATH:
+                raise self.fault(f"the target of the link {name} is empty or too long")
             if members.setdefault(posixpath.normpath(name), entry) != entry:
                 raise self.fault(f"two members are named {name}")
         return members

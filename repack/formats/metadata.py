@@ -1,6 +1,7 @@
 """The text files of a `.dist-info` folder."""
 
 import configparser
+import keyword
 import re
 from collections.abc import Mapping
 
@@ -11,6 +12,7 @@ from repack.model.wheel import EntryPoint, Metadata
 _REQUIRES_DIST = re.compile(rb"^Requires-Dist:(.*(?:\n[ \t].*)*)\n?", re.I | re.M)
 _OBJECT = re.compile(r"([\w.]+)\s*:\s*([\w.]+)\s*(\[.*\])?")
 _LONGEST_LICENCE_NAME = 100
+_LONGEST_COMMAND = 255
 
 
 def parse_metadata(content: bytes) -> Metadata:
@@ -68,9 +70,15 @@ def edit_requirements(content: bytes, edits: Mapping[str, str | None]) -> bytes:
     return _REQUIRES_DIST.sub(edit, content[:end]) + content[end:]
 
 
+def _is_name(word: str) -> bool:
+    return word.isidentifier() and not keyword.iskeyword(word)
+
+
 def parse_entry_points(content: bytes) -> tuple[EntryPoint, ...]:
     """The commands in `entry_points.txt`. Raises ValueError if it is unusable."""
-    parser = configparser.ConfigParser(delimiters=("=",), interpolation=None, strict=False)
+    parser = configparser.ConfigParser(
+        delimiters=("=",), interpolation=None, strict=False, default_section=""
+    )
     parser.optionxform = str  # type: ignore[assignment, method-assign]
     try:
         parser.read_string("\n".join(map(str.strip, content.decode("utf-8-sig").splitlines())))
@@ -80,9 +88,11 @@ def parse_entry_points(content: bytes) -> tuple[EntryPoint, ...]:
     for section in filter(parser.has_section, ("console_scripts", "gui_scripts")):
         for name, value in parser.items(section):
             match = _OBJECT.fullmatch(value)
-            if not match or not all(map(str.isidentifier, f"{match[1]}.{match[2]}".split("."))):
+            if not match or not all(map(_is_name, f"{match[1]}.{match[2]}".split("."))):
                 raise ValueError(f"the command {name} is not given as `module:function`")
             if re.search(r"[/\x00-\x1f]|^\.{0,2}$", name):
                 raise ValueError(f"the command {name!r} would escape bin/")
+            if len(name.encode()) > _LONGEST_COMMAND:
+                raise ValueError(f"the name of the command {name[:60]}... is too long")
             commands.append(EntryPoint(name, match[1], match[2]))
     return tuple(commands)

@@ -7,6 +7,7 @@ import io
 import posixpath
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from stat import S_ISLNK
 
 from packaging.utils import canonicalize_name
 
@@ -77,6 +78,13 @@ class WheelFile(Archive):
         listed = (path for path, digest in self.record.items() if digest)
         empty = record_hash(hashlib.sha256().digest())  # Some tools list folders so.
         return [path for path in listed if path not in self.members and self.record[path] != empty]
+
+    def links(self) -> list[str]:
+        return [path for path, entry in self.members.items() if S_ISLNK(entry.external_attr >> 16)]
+
+    def check_small_together(self, paths: Iterable[str], what: str) -> None:
+        if sum(self.members[path].file_size for path in paths) > LARGEST_TEXT:
+            raise self.fault(f"its {what} are over {size_text(LARGEST_TEXT)} in all", LIMIT_HINT)
 
     def recorded_sha256(self, path: str) -> bytes | None:
         """What the member's SHA-256 is if `verified` gets to its end."""

@@ -106,6 +106,7 @@ def _receive(
     progress: Progress,
 ) -> None:
     is_page = response.headers.get("Content-Type", "").lower().startswith("text/html")
+    _check_size(ref, total or 0, file)
     with progress.task(ref.filename, total) as advance:
         advance(size := file.tell())
         for chunk in response.iter_content(1 << 16):
@@ -115,7 +116,7 @@ def _receive(
                     f"{ref.url} sent a web page, such as a login page, instead of the wheel",
                     hint=http.LOGIN_HINT,
                 )
-            _check_size(ref, max(size := size + len(chunk), total or 0), file)
+            _check_size(ref, size := size + len(chunk), file)
             advance(file.write(chunk))
     if total and size < total:
         raise requests.ConnectionError("Connection broken")

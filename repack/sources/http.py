@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, Self
 
 import requests
 import urllib3
@@ -22,6 +23,11 @@ _STATUS_HINTS = {401: LOGIN_HINT, 403: LOGIN_HINT, 407: "Give your credentials i
 
 
 class _Retry(urllib3.Retry):
+    def increment(self, *arguments: Any, **more: Any) -> Self:
+        if response := more.get("response"):
+            response.close()  # Otherwise its body is read to the end, which it may not have.
+        return super().increment(*arguments, **more)
+
     def parse_retry_after(self, retry_after: str) -> float:
         try:
             return min(super().parse_retry_after(retry_after), _LONGEST_WAIT)

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from posixpath import commonpath
 from typing import TYPE_CHECKING
 from urllib.parse import SplitResult, unquote, urljoin, urlsplit
 
@@ -65,7 +66,7 @@ class Remote:
                 logins = self._logins.get(("http", host, 80))
             if not logins:
                 return None
-            return logins[max(logins, key=lambda at: len(os.path.commonprefix([at, parts.path])))]
+            return logins[max(logins, key=lambda at: len(commonpath([f"/{at}", f"/{parts.path}"])))]
 
     def request(self, method: str, url: str, headers: dict[str, str]) -> "requests.Response":
         """The body is not read yet. Each hop of a redirect gets its own credentials and proxy."""

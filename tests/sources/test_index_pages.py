@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -181,9 +182,7 @@ def test_a_dependency_is_downloaded_only_if_its_metadata_is_not_served_apart(ind
     link = f"/files/{other.name}?signed=1#sha256={hashlib.sha256(other.read_bytes()).hexdigest()}"
     index.on("/simple/scipy", page(f'<a href="{link}">x</a>'))
     if apart:
-        text = (
-            f"Name: scipy\nVersion: 1.0\n{extra['metadata']}\nRequires-Dist: {extra['requires'][0]}"
-        )
+        text = zipfile.ZipFile(other).read("scipy-1.0.dist-info/METADATA").decode()
         index.on(".whl.metadata?signed=1", page(text, "text/plain"))
     repack("demo")
     assert "numpy >=2" in Path("channel/noarch/repodata.json").read_text()
