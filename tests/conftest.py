@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 pytest.register_assert_rewrite("support")
@@ -22,6 +24,9 @@ def isolated(request, tmp_path, monkeypatch):
     if not request.node.get_closest_marker("real"):
         monkeypatch.setenv("REPACK_CACHE_DIR", str(tmp_path / "cache"))
         monkeypatch.setenv("PIP_INDEX_URL", str(tmp_path))
+        monkeypatch.setenv("NETRC", str(tmp_path / "no-netrc"))
+        for name in [each for each in os.environ if each.lower().endswith("_proxy")]:
+            monkeypatch.delenv(name)
 
 
 @pytest.fixture

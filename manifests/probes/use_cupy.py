@@ -34,7 +34,8 @@ def compile_only():
     from cupy._core import core
     from cupy_backends.cuda.libs import nvrtc
 
-    options = [*core.assemble_cupy_compiler_options(()), "-arch=sm_80"]
+    late = getattr(cupy.cuda.compiler, "_get_extra_include_dir_opts", tuple)()
+    options = [*core.assemble_cupy_compiler_options(()), *late, "-arch=sm_80"]
     program = nvrtc.createProgram(KERNEL, "probe.cu", [], [])
     try:
         nvrtc.compileProgram(program, options)
@@ -42,7 +43,8 @@ def compile_only():
         probe.fail(f"a kernel does not compile: {nvrtc.getProgramLog(program).strip()}")
     folders = (Path(each[2:]) for each in options if each.startswith("-I"))
     headers = (folder / "cuda_fp16.h" for folder in folders)
-    probe.tool("cuda_fp16.h", next((str(each) for each in headers if each.exists()), None))
+    if used := next(filter(Path.exists, headers), None):
+        probe.tool(used.name, str(used))
     probe.proved("a half-precision kernel compiled for sm_80")
 
 

@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import dropwhile
 
 from installer.scripts import Script
 
@@ -65,10 +66,19 @@ def lay_out(wheel: str, facts: WheelFacts, site: str, rules: Manifest) -> dict[F
             ),
         )
         if member.link is not None:
-            _inside(wheel, posixpath.join(posixpath.dirname(path), member.link), member.path)
+            _check_link(wheel, member.path, path, member.link)
             file = File(file.path, link=member.link)
         files[file] = member
     return files
+
+
+def _check_link(wheel: str, member: str, path: str, target: str) -> None:
+    _inside(wheel, posixpath.join(posixpath.dirname(path), target), member)
+    if ".." in dropwhile(lambda part: part in ("..", ".", ""), target.split("/")):
+        raise RepackError(
+            f"{wheel}: the link {member} has `..` after a name, so it escapes if that is a link",
+            hint="Leave it out with a [[drop]] rule in a manifest (--manifest)",
+        )
 
 
 def droppable(facts: WheelFacts) -> list[str]:

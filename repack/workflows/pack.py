@@ -47,6 +47,8 @@ class Packing:
             self._wheel = stack.enter_context(workspace.wheels.open(plan.wheel))
             for path in (each for each in self._wheel.missing() if not self._is_excused(each)):
                 raise self._wheel.mismatch(path, "is in RECORD, but not in the archive")
+            for path in self._wheel.links():
+                b"".join(self._checked(self._wheel, path))
             self._relinker = stack.enter_context(pool(1))
             self._stack = stack.pop_all()
         self._waiting = (entry for entry in enumerate(plan.files) if entry[1].relink)
@@ -167,8 +169,7 @@ class Packing:
         if not (licences := self._plan.licences):
             return {}
         with self._workspace.wheels.open(licences[0].wheel) as wheel:
-            for licence in licences:
-                wheel.check_small(licence.member)
+            wheel.check_small_together((each.member for each in licences), "licences")
             return {
                 posixpath.join("licenses", each.name): b"".join(self._checked(wheel, each.member))
                 for each in licences

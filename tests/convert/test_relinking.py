@@ -221,9 +221,8 @@ def test_an_extension_finds_the_libraries_of_its_companion(wheels, index, tmp_pa
     make_wheel(wheels, "engine", "2.0", files={"engine/lib/libengine.so": engine})
     make_wheel(wheels, "engine", "3.0")
     core(wheels, elf.user(engine), requires=["engine==2.0"])
-    (tmp_path / "engine.toml").write_text(
-        'project = "engine"\n[[export]]\nlibraries = "libengine.so"\nfolder = "engine/lib"\nreason = "a test"'
-    )
+    export = '[[export]]\nlibraries = "libengine.so"\nfolder = "engine/lib"\nreason = "a test"'
+    (tmp_path / "engine.toml").write_text(f'project = "engine"\n{export}')
     companion = rules(tmp_path, '[[companion]]\nname = "engine"')
     packages = convert_all("demo", "--manifest", "engine.toml", *companion)
     assert list(packages) == ["engine", "demo"]
