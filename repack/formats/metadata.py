@@ -1,5 +1,6 @@
 """The text files of a `.dist-info` folder."""
 
+import codecs
 import configparser
 import keyword
 import re
@@ -8,8 +9,10 @@ from collections.abc import Mapping
 from packaging.metadata import parse_email
 
 from repack.model.wheel import EntryPoint, Metadata
+from repack.rules.versions import has_endless_number
 
-_REQUIRES_DIST = re.compile(rb"^Requires-Dist:(.*(?:\n[ \t].*)*)\n?", re.I | re.M)
+# As the email parser sees one, with its continuation lines. Any other line starts the body.
+_HEADER = re.compile(rb"(?:From |[!-9;-~]*:|[ \t])(?:[^\r\n]*+(?:\r\n?|\n)[ \t])*+[^\r\n]*+\r?\n?")
 _OBJECT = re.compile(r"([\w.]+)\s*:\s*([\w.]+)\s*(\[.*\])?")
 _LONGEST_LICENCE_NAME = 100
 _LONGEST_COMMAND = 255
@@ -23,6 +26,9 @@ def parse_metadata(content: bytes) -> Metadata:
         raise ValueError("it does not give one Name and one Version")
     if repeated := {"requires-dist", "requires-python"} & unparsed.keys():
         raise ValueError(f"its {min(repeated)} cannot be read")
+    versions = (raw["version"], raw.get("requires_python", ""), *raw.get("requires_dist", ()))
+    if any(map(has_endless_number, versions)):
+        raise ValueError("a version in it has a number that is too long")
     urls = {label.lower(): url for label, url in raw.get("project_urls", {}).items()}
     classified = [
         each.rpartition(" :: ")[2]
@@ -60,14 +66,20 @@ def _known(text: str | None) -> str | None:
 def edit_requirements(content: bytes, edits: Mapping[str, str | None]) -> bytes:
     """Replace the `Requires-Dist` values in `edits`, or remove those that map to None."""
 
-    def edit(match: re.Match[bytes]) -> bytes:
-        if (old := _one_line(match[1].decode(errors="replace"))) not in edits:
-            return match[0]
-        return f"Requires-Dist: {edits[old]}\n".encode() if edits[old] else b""
+    def edited(header: bytes) -> bytes:
+        name, _, value = header.partition(b":")
+        old = _one_line(value.decode(errors="replace"))
+        if name.lower() != b"requires-dist" or old not in edits:
+            return header
+        ending = header[len(header.rstrip(b"\r\n")) :]
+        return f"Requires-Dist: {edits[old]}".encode() + ending if edits[old] else b""
 
-    body = re.search(rb"\n\r?\n", content)
-    end = body.start() + 1 if body else len(content)
-    return _REQUIRES_DIST.sub(edit, content[:end]) + content[end:]
+    end = len(codecs.BOM_UTF8) * content.startswith(codecs.BOM_UTF8)
+    parts = [content[:end]]
+    while header := _HEADER.match(content, end):
+        parts.append(edited(header[0]))
+        end = header.end()
+    return b"".join(parts) + content[end:]
 
 
 def _is_name(word: str) -> bool:

@@ -1,6 +1,7 @@
 """TOML text to frozen dataclasses, with errors that say where and what."""
 
 import dataclasses
+import re
 import tomllib
 from collections.abc import Mapping
 from functools import cache
@@ -8,10 +9,15 @@ from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 from repack.errors import RepackError, nearest
+from repack.rules.versions import has_endless_number
 
 T = TypeVar("T")
 
 _KINDS = {str: "text in quotes", int: "a whole number", bool: "true or false", float: "a number"}
+_DEEPEST = 32
+_DEEP_KEY = re.compile(
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{_DEEPEST}}}"""
+)
 _hints = cache(get_type_hints)
 
 
@@ -30,12 +36,29 @@ def decode_text(content: bytes, source: str) -> str:
 
 def parse_toml(content: bytes, source: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(decode_text(content, source))
+        text = decode_text(content, source)
+        if _DEEP_KEY.search(text):  # The parser would take quadratic time and memory.
+            raise ValueError("it is nested too deeply")
+        _check_sizes(document := tomllib.loads(text))
     except (ValueError, RecursionError) as error:
         raise RepackError(
             f"{source} is not valid TOML: {error}",
             hint="Text goes in straight quotes, and each key stands once in its table",
         ) from None
+    return document
+
+
+def _check_sizes(value: object, depth: int = 0) -> None:
+    """Beyond these, Python can neither print a value nor read the version in it."""
+    if depth > _DEEPEST:
+        raise ValueError("it is nested too deeply")
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_sizes(item, depth + 1)
+    elif (isinstance(value, int) and value.bit_length() > 64) or (
+        isinstance(value, str) and has_endless_number(value)
+    ):
+        raise ValueError("a number in it is too long")
 
 
 def load(kind: type[T], value: object, where: str) -> T:

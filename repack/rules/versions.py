@@ -4,13 +4,18 @@ import re
 from collections.abc import Iterable
 
 from packaging.specifiers import Specifier, SpecifierSet
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from repack.errors import RepackError
 
 _NAME = r"(?:_{0,2}[a-z0-9]+)(?:[-._][a-z0-9]+)*"
 _LARGEST_NUMBER = 2**31 - 1
 LONGEST_FIELD = 64
+
+
+def has_endless_number(text: str) -> bool:
+    """`packaging` accepts one in a version, and fails with a bare ValueError when it compares."""
+    return bool(re.search(r"(?<!\d)\d{600}", text))
 
 
 def check_conda_name(name: str) -> None:
@@ -55,8 +60,9 @@ def _bounds(specifiers: Iterable[Specifier], *operators: str) -> list[Version]:
 
 def _version(specifier: Specifier) -> Version:
     try:
-        return Version(specifier.version.removesuffix(".*"))
-    except InvalidVersion:
+        # `===` compares text, so there a star is no wildcard.
+        return Version(specifier.version.removesuffix("" if specifier.operator == "===" else ".*"))
+    except ValueError:  # Also for a number of thousands of digits.
         raise RepackError(
             f"`{specifier}` does not name a PEP 440 version",
             hint="Replace the requirement with a [[relax]] rule in a manifest (--manifest)",
@@ -71,10 +77,17 @@ def conda_range(specifiers: SpecifierSet, *, longer: bool = False) -> str:
 
 
 def _tightest(specifiers: SpecifierSet) -> list[Specifier]:
-    lowest = max(_bounds(specifiers, ">="), default=None)
-    highest = min(_bounds(specifiers, "<"), default=None)
-    limits = {">=": lowest, "<": highest}
-    return [each for each in specifiers if limits.get(each.operator) in (None, _version(each))]
+    def reach(specifier: Specifier) -> Version:
+        """`<2` leaves out 2's pre-releases, so it is tighter than `<2rc1`."""
+        version = _version(specifier)
+        is_final = not (version.is_prerelease or version.is_postrelease)
+        return Version(f"{version}.dev0") if specifier.operator == "<" and is_final else version
+
+    limits = {
+        operator: pick((reach(it) for it in specifiers if it.operator == operator), default=None)
+        for operator, pick in ((">=", max), ("<", min))
+    }
+    return [each for each in specifiers if limits.get(each.operator) in (None, reach(each))]
 
 
 def _series(version: Version, parts: tuple[int, ...]) -> str:

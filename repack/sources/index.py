@@ -14,6 +14,7 @@ from packaging.utils import parse_wheel_filename
 from repack.errors import RepackError
 from repack.model.wheel import WheelRef
 from repack.options import Options
+from repack.rules.versions import has_endless_number
 from repack.sources.cache import Cache
 from repack.sources.remote import Remote, too_large
 
@@ -167,7 +168,7 @@ def _parse(url: str, content_type: str, body: bytes) -> list[Link]:
             {
                 **_hashed(urldefrag(file.url).url, file.digests),
                 "size": file.size,
-                "requires_python": file.requires_python,
+                "requires_python": _usable(file.requires_python),
                 "yanked": (file.yanked_reason or "") if file.is_yanked else None,
             }
             for file in page.packages
@@ -183,6 +184,10 @@ def _parse(url: str, content_type: str, body: bytes) -> list[Link]:
     if not has_files and "html" in content_type and _LOGIN_PAGE.search(body):
         raise RepackError(f"{url} sent a login page instead of a list of files", hint=LOGIN_HINT)
     return links
+
+
+def _usable(specifiers: str | None) -> str | None:
+    return None if has_endless_number(specifiers or "") else specifiers
 
 
 def _hashed(url: str, digests: dict[str, str]) -> Link:

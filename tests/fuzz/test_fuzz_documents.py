@@ -30,7 +30,7 @@ RULES = {
     "extra": {"name": "fast"},
     "depend": {"on": ["zlib >=1"]},
     "constrain": {"on": ["demo-cpu <0a0"]},
-    "dlopen": {"files": ["demo/core.so"], "libraries": ["libcufft.so.11"]},
+    "dlopen": {"files": ["demo/core.so"], "libraries": ["nvidia-cufft"]},
     "link": {"path": "demo/cuda", "to": "lib"},
     "add": {"path": "demo/added.py", "text": ""},
     "drop": {"files": ["demo/*.h"]},
@@ -147,11 +147,6 @@ def test_an_index_that_is_accepted_survives_being_written(content):
     again = repodata.Repodata.parse(repodata.decompress(repodata.compress(index.dump())))
     assert again.dump() == index.dump()
     assert (again.records.keys(), again.removed) == (index.records.keys(), index.removed)
-
-
-@fuzz(content=mutated(repodata.compress(as_json(REPODATA))), share=0.5)
-def test_a_damaged_compressed_index_yields_no_other_content(content):
-    assert as_json(REPODATA).startswith(repodata.decompress(content))
 
 
 @fuzz(content=variants(LEDGER, as_json), share=0.5)

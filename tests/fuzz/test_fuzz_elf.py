@@ -87,7 +87,9 @@ def described(path):
     strings = re.findall(r"\((NEEDED|SONAME|RPATH|RUNPATH)\) .*?\[(.*)\]", readelf(path, "-d"))
     return {
         "strings": sorted(strings),
-        "versions": re.findall(r"(?:File|Name): (\S+)", readelf(path, "-V")),
+        "versions": re.findall(
+            r"(?:File|Name): (\S+)", readelf(path, "-V").partition("Version needs")[2]
+        ),
         "symbols": re.findall(
             r"(?m)(?:FUNC|NOTYPE) +GLOBAL +\w+ +\w+ (.*)", readelf(path, "--dyn-syms")
         ),

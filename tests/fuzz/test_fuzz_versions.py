@@ -16,7 +16,7 @@ from repack.rules.versions import check_conda_spec, conda_spec, conda_version
 
 
 def matches(spec, version):
-    record = rattler.PackageRecord("x", version, "0", 0, "noarch")
+    record = rattler.PackageRecord("x", version, rattler.BuildString("0"), 0, "noarch")
     return rattler.MatchSpec(spec, strict=True).matches(record)
 
 
@@ -69,7 +69,7 @@ def test_the_table_of_versions_keeps_its_order():
     given = "1.0.dev1 1.0a1 1.0rc1 1.0+cu124 1.0.post1 1.00.1 1!0.1"
     spelt = [conda_version(Version(each)) for each in given.split()]
     assert " ".join(spelt) == "1.0dev1 1.0a1 1.0rc1 1.0 1.0.post1 1.0.1 1!0.1"
-    assert sorted(reversed(spelt), key=rattler.Version) == spelt
+    assert sorted(spelt[::-1], key=rattler.Version) == spelt
 
 
 def test_a_wildcard_survives_beside_a_build():
