@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -16,6 +17,7 @@ from repack.model.plan import File, Licence, Pin, Plan
 from repack.model.target import Cuda, Target, dotted
 from repack.model.wheel import Member, Metadata, WheelFacts, WheelRef
 from repack.options import CudaLibs
+from repack.progress import count
 from repack.rules import layout, system_pins
 from repack.rules.catalog import Catalog
 from repack.rules.cuda import Library
@@ -59,7 +61,7 @@ def plan_library(
     files = dict(_lay_out(facts, library))
     glibc = list(system_pins.glibc_pins(ref, files.values(), target.glibc))
     if library.versioning == "toolkit" and ref.version.minor > (target.cuda.cap or 99):
-        raise NeedsNewerSystem(f"{ref.filename}, which is newer than CUDA {target.cuda}")
+        raise NeedsNewerSystem(f"{ref.filename} is newer than CUDA {target.cuda}")
 
     linkage = Linker(
         wheel=ref.filename,
@@ -142,9 +144,11 @@ def _lay_out(facts: WheelFacts, library: Library) -> Iterator[tuple[File, Member
 
 def _left_out(facts: WheelFacts, kept: Iterable[Member]) -> Iterator[str]:
     paths = {member.path for member in facts.members} - {member.path for member in kept}
-    for folder in sorted({posixpath.dirname(path) for path in paths}):
-        names = sorted(posixpath.basename(p) for p in paths if posixpath.dirname(p) == folder)
-        yield f"left out of {folder}, as no program loads them: {', '.join(names)}"
+    folders = Counter(
+        re.sub(r"(/include|\.dist-info)/.*", r"\1", posixpath.dirname(path)) for path in paths
+    )
+    for folder, number in sorted(folders.items()):
+        yield f"left out {count(number, 'file')} of {folder}/ that no program loads"
 
 
 def _plugins_needs(

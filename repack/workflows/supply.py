@@ -56,7 +56,8 @@ def cuda_libraries(
         if mode == "pypi":
             lacking = dict.fromkeys(open_pins, "--cuda-libs pypi")
         else:
-            lacking = _lacking(workspace, open_pins, pins, target, hidden)
+            # A release that conda-forge can serve does without the sub-channel.
+            lacking = _lacking(workspace, open_pins, pins, target, hidden if converted else set())
         if not lacking:
             return [plan for group in reversed(converted.values()) for plan in group]
         for pin, reason in lacking.items():
@@ -117,7 +118,7 @@ def _convert(workspace: Workspace, pins: list[Pin], target: Target, subchannel: 
                 ref, workspace.wheels.facts(ref), target, workspace.catalog, names
             )
         except NeedsNewerSystem as error:
-            workspace.progress.note(f"passing over {error.message}")
+            workspace.progress.note(f"{error.message}, so it is passed over")
             refused.append(error.message)
             continue
         return [replace(plan, subchannel=subchannel) for plan in plans]
