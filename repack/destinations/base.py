@@ -11,6 +11,9 @@ from repack.formats.repodata import Record
 from repack.model.package import PackageId
 from repack.progress import Progress
 
+SECRETS = ("ANACONDA_API_", "ARTIFACTORY_", "AWS_", "BINSTAR_", "PREFIX_API_", "QUETZ_API_")
+"""How the names of the variables begin that destinations take their credentials from."""
+
 Files = Sequence[tuple[PackageId, Path]]
 
 

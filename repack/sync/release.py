@@ -1,10 +1,12 @@
 """One release, from its wheels to the published index."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from repack.destinations.base import Destination
+from repack.destinations.base import SECRETS, Destination
 from repack.destinations.folder import Folder
 from repack.errors import NotOffered, RepackError
 from repack.model.package import Install, PackageId
@@ -106,7 +108,9 @@ class Staging:
         if not (new := unique(each for each in install.packages if each not in held)):
             return replace(about, state="current", packages=install.packages)
         self._fetch(install)
-        report = verify_install(workspace, install, [self._built, self._view], self.track.verify)
+        with _without_secrets():
+            channels = [self._built, self._view]
+            report = verify_install(workspace, install, channels, self.track.verify)
         about = replace(about, packages=new, report=report)
         error = _objection(report)
         return failure(about, error) if error else about
@@ -135,6 +139,16 @@ class Staging:
                 except BaseException:
                     target.unlink(missing_ok=True)  # The next cell must not take half a file.
                     raise
+
+
+@contextmanager
+def _without_secrets() -> Iterator[None]:
+    """The probes run upstream's code, and what that prints can end up in the report."""
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith(SECRETS)}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
 
 
 def _objection(report: Report) -> RepackError | None:

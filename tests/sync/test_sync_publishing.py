@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -87,12 +88,15 @@ def test_an_outage_is_an_error_and_other_tracks_go_on(site, wheels, index):
     assert site.track("demo", "other").states(status=1) == {None: "failed", "1.0": "published"}
 
 
-def test_by_default_a_package_must_load(site, wheels):
+def test_by_default_a_package_must_load(site, wheels, monkeypatch):
+    monkeypatch.setenv("QUETZ_API_KEY", TOKEN)
+    telltale = "import os; raise ImportError(os.environ.get('QUETZ_API_KEY', 'saw no token'))"
     cuda_wheel(wheels, version="1")
-    cuda_wheel(wheels, version="2", files={"demo/__init__.py": "raise ImportError('no luck')"})
+    cuda_wheel(wheels, version="2", files={"demo/__init__.py": telltale})
     del site.top["verify"]
     said = site.track("demo").sync(status=1).out
     assert "the load check failed" in said and "passed solve, files, linkage, load" in said
+    assert "saw no token" in said and os.environ["QUETZ_API_KEY"] == TOKEN
     assert site.listed() == ["demo-1"]
 
 
