@@ -4,8 +4,6 @@ import os
 import signal
 import sys
 import threading
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated, Any
 
 import typer
@@ -15,6 +13,7 @@ from repack.cli.cache import cache
 from repack.cli.convert import convert
 from repack.cli.describe import inspect, plan
 from repack.cli.index import index
+from repack.cli.sync import sync
 from repack.cli.upload import upload
 from repack.cli.verify import verify
 from repack.cli.yank import yank
@@ -57,10 +56,8 @@ def _repack(
     """
 
 
-for _command in (convert, plan, inspect, verify, index, upload, yank, cache):
+for _command in (convert, plan, inspect, verify, index, upload, sync, yank, cache):
     app.command()(_command)
-if find_spec("repack.cli.sync"):
-    app.command()(import_module("repack.cli.sync").sync)
 
 
 def main() -> None:

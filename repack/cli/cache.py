@@ -1,6 +1,5 @@
 """`repack cache`."""
 
-import re
 from typing import Annotated, Literal
 
 import typer
@@ -25,6 +24,7 @@ def cache(
 ) -> None:
     """Show where the cache is or how large, or remove what was used longest ago."""
     from repack.sources.cache import Cache, cache_dir
+    from repack.sync.config import parse_size
 
     if max_size is not None and action != "prune":
         raise UsageError("`--max-size` is for `repack cache prune`", hint="Leave it out")
@@ -35,15 +35,8 @@ def cache(
         size = store.size()
         out.result([size_text(size)], {"dir": store.root, "size": size})
     else:
-        done = store.prune(_bytes(max_size or "0"))
+        done = store.prune(parse_size(max_size or "0"))
         out.result(
             [f"Freed {size_text(done.freed)}; {size_text(done.size)} remain"],
             {"dir": store.root, "size": done.size, "freed": done.freed},
         )
-
-
-def _bytes(text: str) -> int:
-    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", text.strip().lower())
-    if not match:
-        raise UsageError(f"`{text}` is not a size", hint="Write it like 500M or 10G")
-    return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
