@@ -1,6 +1,7 @@
 """Translated versions and ranges mean to rattler what the originals mean to `packaging`."""
 
 from contextlib import suppress
+from itertools import pairwise
 
 import pytest
 import rattler
@@ -69,7 +70,7 @@ def test_the_table_of_versions_keeps_its_order():
     given = "1.0.dev1 1.0a1 1.0rc1 1.0+cu124 1.0.post1 1.00.1 1!0.1"
     spelt = [conda_version(Version(each)) for each in given.split()]
     assert " ".join(spelt) == "1.0dev1 1.0a1 1.0rc1 1.0 1.0.post1 1.0.1 1!0.1"
-    assert sorted(spelt[::-1], key=rattler.Version) == spelt
+    assert all(low < high for low, high in pairwise(map(rattler.Version, spelt)))
 
 
 def test_a_wildcard_survives_beside_a_build():

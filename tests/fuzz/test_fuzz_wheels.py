@@ -1,5 +1,6 @@
 """A wheel converts with all that it holds, or is refused with a hint."""
 
+import errno
 import posixpath
 import tempfile
 import zipfile
@@ -78,6 +79,15 @@ _PARTS = st.sampled_from(
 paths = st.lists(_PARTS, min_size=1, max_size=4).map("/".join)
 
 
+def stays_inside(link, folder):
+    try:
+        link.stat()
+    except OSError as error:
+        if error.errno == errno.ELOOP:  # It leads nowhere.
+            return True
+    return link.resolve().is_relative_to(folder)
+
+
 @fuzz(
     members=st.dictionaries(
         paths.filter(lambda path: path[-1:] not in "/"), st.none() | paths, max_size=4
@@ -99,9 +109,7 @@ def test_each_member_lands_inside_the_package(members, tag):
             assert {each for each in files.values() if isinstance(each, str)} <= contents
             links = [path for path in placed if path.is_symlink()]
             assert len(links) == sum(isinstance(each, Entry) for each in files.values())
-            assert all(
-                Path(posixpath.realpath(each)).is_relative_to(package.root) for each in links
-            )
+            assert all(stays_inside(link, package.root) for link in links)
 
 
 _REQUIREMENTS = st.builds(
