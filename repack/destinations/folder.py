@@ -11,7 +11,7 @@ from repack.destinations.indexing import Change, Update
 from repack.destinations.stored import StoredChannel, describe, read_entry
 from repack.errors import RepackError
 from repack.formats.files import CHUNK, naming
-from repack.formats.repodata import SUBCHANNEL, SUBDIR, Entry
+from repack.formats.repodata import Entry
 from repack.model.package import PackageId
 from repack.progress import Progress
 
@@ -51,7 +51,7 @@ class Folder(StoredChannel):
 
     def listing(self) -> dict[str, int]:
         sizes = {}
-        for folder in self._subdirs():
+        for folder in self.subdirs():
             for file in _children(self.path / folder):
                 with suppress(FileNotFoundError):
                     if file.is_file() and not file.name.startswith("."):
@@ -70,13 +70,8 @@ class Folder(StoredChannel):
     def entry(self, location: str) -> Entry:
         return read_entry(self.path / location, location)
 
-    def _subdirs(self) -> list[str]:
-        names = [each.name for each in _children(self.path) if each.is_dir()]
-        subdirs = list(filter(SUBDIR.fullmatch, names))
-        for name in filter(SUBCHANNEL.fullmatch, names):
-            inside = (each.name for each in _children(self.path / name) if each.is_dir())
-            subdirs += [f"{name}/{subdir}" for subdir in filter(SUBDIR.fullmatch, inside)]
-        return subdirs
+    def _folders_in(self, folder: str) -> list[str]:
+        return [each.name for each in _children(self.path / folder) if each.is_dir()]
 
     def _apply(self, change: Change, progress: Progress) -> Update:
         with self._locked(progress):
@@ -96,7 +91,7 @@ class Folder(StoredChannel):
             progress.note(f"Waiting for another run that is writing to {self.path}")
             held = lock.acquire()
         with held:
-            for folder in ("", *self._subdirs()):
+            for folder in ("", *self.subdirs()):
                 for leftover in (self.path / folder).glob(f".*{_STAGED}"):
                     leftover.unlink()
             yield

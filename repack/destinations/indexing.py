@@ -19,6 +19,8 @@ from repack.model.package import Build
 class Store(Protocol):
     """Locations are relative to the channel."""
 
+    def subdirs(self) -> list[str]: ...
+
     def listing(self) -> dict[str, int]:
         """The size of each file in a subdir."""
 
@@ -81,7 +83,7 @@ class _Planner:
                 repodata.decompress(store.read(join(folder, COMPRESSED)) or b""),
                 store.read(join(folder, REPODATA)),
             )
-            for folder in _folders([*store.listing(), *change.added])
+            for folder in _ordered({*store.subdirs(), *map(dirname, change.added)})
         ]
         self.old_marks = parse_ledger(store.read(LEDGER), join(source, LEDGER))
         self.sizes = store.listing() | {key: it.record["size"] for key, it in change.added.items()}
@@ -173,8 +175,7 @@ class UnreadablePackage(RepackError):
     """The file was fetched whole, and is not the package that its name says."""
 
 
-def _folders(locations: list[str]) -> list[str]:
+def _ordered(folders: set[str]) -> list[str]:
     """In the order of dependence: sub-channels, then platforms, then noarch."""
-    folders = {dirname(location) for location in locations}
     folders |= {join(dirname(folder), "noarch") for folder in folders} | {"noarch"}
     return sorted(folders, key=lambda it: ("/" not in it, basename(it) == "noarch", it))

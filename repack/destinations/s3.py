@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path
-from posixpath import basename, splitext
+from posixpath import basename, join, splitext
 from typing import IO, Any
 
 import boto3
+import botocore.session
 from botocore import exceptions
 from botocore.config import Config
 
@@ -55,13 +56,8 @@ class S3(StoredChannel):
         return list(added)
 
     def listing(self) -> dict[str, int]:
-        with self._explained():
-            paginator = self._client.get_paginator("list_objects_v2")
-            sizes = {
-                each["Key"].removeprefix(self._prefix): each["Size"]
-                for page in paginator.paginate(Bucket=self._bucket, Prefix=self._prefix)
-                for each in page.get("Contents", ())
-            }
+        found = self._list("Contents", Prefix=self._prefix)
+        sizes = {each["Key"].removeprefix(self._prefix): each["Size"] for each in found}
         return {location: size for location, size in sizes.items() if in_subdir(location)}
 
     def read(self, location: str) -> bytes | None:
@@ -79,6 +75,27 @@ class S3(StoredChannel):
                 self.fetch(location, path := scratch / basename(location), Progress())
                 self._entries[location] = read_entry(path, location)
         return self._entries[location]
+
+    def _folders_in(self, folder: str) -> list[str]:
+        prefix = join(self._prefix, folder, "")
+        found = self._list("CommonPrefixes", Prefix=prefix, Delimiter="/")
+        return [each["Prefix"].removeprefix(prefix).rstrip("/") for each in found]
+
+    def _list(self, part: str, **where: str) -> list[dict[str, Any]]:
+        with self._explained():
+            paginator = self._client.get_paginator("list_objects_v2")
+            pages = paginator.paginate(Bucket=self._bucket, **where)
+            return [each for page in pages for each in page.get(part, ())]
+
+    def _missing(self, files: Files) -> dict[PackageId, Path]:
+        """Asks for each name, since listing a large channel is slow."""
+        marks = self.marks() if files else {}
+        fresh = ((package, path) for package, path in files if package.location not in marks)
+        return {package: path for package, path in fresh if not self._exists(package.location)}
+
+    def _exists(self, location: str) -> bool:
+        key = self._prefix + location
+        return any(each["Key"] == key for each in self._list("Contents", Prefix=key))
 
     def _apply(self, change: Change, progress: Progress) -> Update:
         for attempt in range(_ROUNDS):
@@ -161,8 +178,11 @@ class S3(StoredChannel):
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
         )
+        # Parsing the dates, which nothing here needs, would be most of a listing's time.
+        session = botocore.session.get_session()
+        session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
         try:
-            return boto3.Session().client("s3", config=config)
+            return boto3.Session(botocore_session=session).client("s3", config=config)
         except ValueError as error:
             raise RepackError(str(error), hint="Correct AWS_ENDPOINT_URL") from None
 

@@ -4,19 +4,29 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from posixpath import basename, dirname
 
 from repack.destinations.base import Destination, Files, Indexed
 from repack.destinations.indexing import Change, UnreadablePackage, Update, plan_update
 from repack.errors import RepackError
 from repack.formats import repodata
 from repack.formats.ledger import LEDGER, Mark, parse_ledger
-from repack.formats.repodata import COMPRESSED, REPODATA, Entry, Record, Repodata
+from repack.formats.repodata import (
+    COMPRESSED,
+    REPODATA,
+    SUBCHANNEL,
+    SUBDIR,
+    Entry,
+    Record,
+    Repodata,
+)
 from repack.model.package import PackageId
 from repack.progress import Progress
 
 
 class StoredChannel(Destination):
+    @abstractmethod
+    def _folders_in(self, folder: str) -> list[str]: ...
+
     @abstractmethod
     def listing(self) -> dict[str, int]:
         """The size of each file in a subdir."""
@@ -31,6 +41,13 @@ class StoredChannel(Destination):
     def _apply(self, change: Change, progress: Progress) -> Update:
         """Plan and write, so that no concurrent writer's change is lost."""
 
+    def subdirs(self) -> list[str]:
+        names = self._folders_in("")
+        subdirs = list(filter(SUBDIR.fullmatch, names))
+        for name in filter(SUBCHANNEL.fullmatch, names):
+            subdirs += [f"{name}/{it}" for it in filter(SUBDIR.fullmatch, self._folders_in(name))]
+        return subdirs
+
     def builds(self) -> list[PackageId]:
         return sorted(filter(None, map(repodata.identify, {*self.listing(), *self.marks()})))
 
@@ -42,12 +59,12 @@ class StoredChannel(Destination):
 
     def index(self) -> dict[str, Record]:
         records: dict[str, Record] = {}
-        for folder in {dirname(key) for key in self.listing() if basename(key) == REPODATA}:
+        for folder in self.subdirs():
             # Clients prefer the compressed copy.
             compressed = self.read(f"{folder}/{COMPRESSED}")
             content = repodata.decompress(compressed or b"") or self.read(f"{folder}/{REPODATA}")
             try:
-                listed = Repodata.parse(content or b"").records
+                listed = {} if content is None else Repodata.parse(content).records
             except ValueError as error:
                 raise RepackError(
                     f"{self.address}/{folder}/{REPODATA} is damaged: {error}",

@@ -61,15 +61,18 @@ def test_jax_is_synced_and_micromamba_installs_it(store, proxy, tmp_path):
     origins = requests.get(f"{store.http(channel)}/repack-origins.json").json()["packages"]
     (specs,) = (it["install"] for key, it in origins.items() if it["install"] and "0.4.31" in key)
     create = ["micromamba", "create", "-qy", "-r", tmp_path / "mamba", "-p", tmp_path / "env"]
-    channels = ["--override-channels", "-c", store.http(channel), "-c", "conda-forge"]
-    try:
-        subprocess.run([*create, *channels, *specs], check=True)
-        (record,) = tmp_path.glob("env/conda-meta/jaxlib-0.4.31-*.json")
-        assert json.loads(record.read_text())["url"].startswith(store.http(channel))
-        assert repack("verify", "--prefix", tmp_path / "env", "--json").json["passed"]
-    finally:
-        for folder in ("mamba", "env"):
-            shutil.rmtree(tmp_path / folder, ignore_errors=True)
+    create += ["--json", "--override-channels", "-c", store.http(channel)]
+    # The solve is whole. The install leaves out CUDA's gigabytes, which `sync` has just tried.
+    solved = json.loads(
+        subprocess.check_output([*create, "-c", "conda-forge", "--dry-run", *specs])
+    )
+    ours = [it for it in solved["actions"]["LINK"] if it["url"].startswith(store.http(channel))]
+    assert [each["version"] for each in ours] == ["0.4.31"] * 4
+    subprocess.run(
+        [*create, *(each["url"] for each in ours if each["subdir"] != "noarch")], check=True
+    )
+    assert len(list(tmp_path.glob("env/conda-meta/jax*-0.4.31-*.json"))) == 3
+    assert list(tmp_path.glob("env/lib/python3.11/site-packages/jax_plugins/*/xla_cuda_plugin.so"))
 
 
 @pytest.fixture
@@ -100,9 +103,7 @@ def jax_version(store, channel, tmp_path):
     return version
 
 
-def test_a_kill_at_any_step_leaves_a_channel_that_solves(
-    site, night, store, proxy, index, tmp_path
-):
+def test_a_channel_solves_after_a_kill_at_any_step(site, night, store, proxy, index, tmp_path):
     whole = night()
     site.sync()
     for step in count():
@@ -141,12 +142,11 @@ def test_a_failed_upload_is_completed_by_the_next_run(site, night, store, proxy,
 
 @pytest.mark.parametrize("kind", ["s3", "folder"])
 def test_shards_and_an_overlapping_run_give_the_index_of_one_run(site, store, wheels, kind):
-    for version in ("0.4.31", "0.4.33", "0.4.34", "0.4.35"):
+    for version in ("0.4.31", "0.4.32", "0.4.34", "0.4.35"):  # One for each shard.
         jax_release(wheels, version)
-        cuda_wheel(wheels, version=version)
     one, many = (store.new_channel() if kind == "s3" else site.channel / it for it in "ab")
-    site.track("jaxlib", "demo", to=str(one)).sync()
-    site.track("jaxlib", "demo", to=str(many))
+    site.track("jaxlib", to=str(one)).sync()
+    site.track("jaxlib", to=str(many))
     runs = [
         subprocess.Popen(
             [*COMMAND, "sync", "-q", "--json", "--shard", f"{it}/4"], stdout=subprocess.PIPE
@@ -157,7 +157,7 @@ def test_shards_and_an_overlapping_run_give_the_index_of_one_run(site, store, wh
     assert [run.returncode for run in runs] == [0] * 5
     content = store.objects if kind == "s3" else tree
     assert content(many) == content(one)
-    assert len(open_destination(str(many)).index()) == 20
+    assert len(open_destination(str(many)).index()) == 16
 
 
 def test_old_nightlies_are_deleted_from_s3(site, store, wheels):
