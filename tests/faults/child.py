@@ -7,23 +7,26 @@ import os
 import resource
 import sys
 import tempfile
+from functools import cache
+from multiprocessing import forkserver
 from pathlib import Path
+from unittest import mock
 
 from support.running import Result
 
 from repack.cli.app import main
 
-_CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    [
-        *("pytest", "typer.testing", "filelock", "pypi_simple"),
-        *("conda_package_streaming.package_streaming", "repack.cli.app", "repack.formats.scan"),
-        *("repack.sources.download", "repack.workflows.convert", "repack.workflows.pack"),
-        "repack.workflows.planning",
-    ]
-)
 _PATIENCE = 120
 _CHANGES = ("os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.link", "os.truncate")
+
+
+@cache
+def _fork_server():
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["faults.preloaded"])
+    with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):
+        forkserver.ensure_running()
+    return context
 
 
 class Child:
@@ -32,7 +35,7 @@ class Child:
     def __init__(self, *arguments, prepare=None):
         self._streams = Path(tempfile.mkdtemp(prefix="streams-", dir=Path.cwd()))
         setting = list(map(str, arguments)), dict(os.environ), self._streams, prepare
-        self.process = _CONTEXT.Process(target=_run, args=setting, daemon=True)
+        self.process = _fork_server().Process(target=_run, args=setting, daemon=True)
         self.process.start()
 
     def wait(self):

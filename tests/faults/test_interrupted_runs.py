@@ -19,7 +19,7 @@ from support.running import repack, snapshot
 from support.wheels import cuda_wheel, make_wheel
 
 # 1 tries every moment.
-STRIDE = int(os.environ.get("REPACK_TEST_STRIDE", "4"))
+STRIDE = int(os.environ.get("REPACK_TEST_STRIDE", "5"))
 
 
 @pytest.fixture

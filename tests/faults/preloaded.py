@@ -1,0 +1,12 @@
+"""What the fork server does once, so that no child has to."""
+
+from importlib import import_module
+
+from repack.sources.catalog import load_catalog
+
+for name in ("conda_package_streaming.package_streaming", "filelock", "pypi_simple", "pytest"):
+    import_module(name)
+for name in ("formats.scan", "sources.download", "workflows.convert", "workflows.pack"):
+    import_module(f"repack.{name}")
+import_module("faults.child")
+load_catalog().generated()
