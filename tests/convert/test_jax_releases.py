@@ -4,9 +4,13 @@ import json
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 from support.running import repack
 from support.wheels import make_wheel
 
+from repack.sources.catalog import load_catalog
+
+JAX = load_catalog().projects["jax"]
 RECORDED = json.loads(Path(__file__).with_name("jax_requirements.json").read_text())
 
 
@@ -31,7 +35,9 @@ def test_pins(wheels, version, cuda, expected):
     for filename, requires in RECORDED.items():
         name, number, tag = filename.removesuffix(".whl").split("-", 2)
         if number == version:
-            make_wheel(wheels, name, version, tag=tag, requires=requires)
+            rules = JAX.narrowed(name.replace("_", "-"), Version(version), cuda)
+            edited = {rule.file: rule.old * rule.count for rule in rules.replace}
+            make_wheel(wheels, name, version, tag=tag, requires=requires, files=edited)
     target = ("--cuda", cuda, "--python", "3.12", "--platform", "linux-64")
     done = repack("plan", "jax", *target, "--no-index", "--find-links", wheels, "--json")
     pins = [pin for package in done.json["packages"] for pin in package["pins"]]

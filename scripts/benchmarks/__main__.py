@@ -1,0 +1,45 @@
+"""Measure repack beside its peers, and print Markdown tables. Use an idle machine."""
+
+import argparse
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import installing
+import scale
+import speed
+
+PARTS = ("jax", "torch", "start", "install", "scale")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
+    parser.add_argument("--quick", action="store_true", help="leave out what takes minutes")
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw JAX's time and size")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"there is no part `{unknown.pop()}`")
+    print(f"{len(os.sched_getaffinity(0))} cores, Python {sys.version.split()[0]}")
+    held = True
+    for part in arguments.parts or PARTS:
+        with tempfile.TemporaryDirectory(prefix="repack-benchmark-") as folder:
+            work = Path(folder)
+            if part == "jax":
+                results = speed.compare(speed.JAX, work, slow=not arguments.quick, repeats=3)
+                held = speed.judge(results)
+                if arguments.chart:
+                    speed.draw(results, arguments.chart)
+            elif part == "torch":
+                speed.compare(speed.TORCH, work, slow=False, repeats=1)
+            elif part == "start":
+                speed.start(work)
+            elif part == "install":
+                installing.compare(work, slow=not arguments.quick)
+            else:
+                scale.compare(work)
+    return 0 if held else 1
+
+
+sys.exit(main())

@@ -1,0 +1,163 @@
+"""Converting the same wheels with each tool."""
+
+import json
+import shlex
+import shutil
+import subprocess
+import sys
+import zipfile
+from collections import defaultdict
+from importlib.metadata import version
+from pathlib import Path
+
+from measure import Command, Run, heading, measure, median, row
+
+from repack.formats.conda import PRESETS
+
+JAX = [f"{name}==0.4.31" for name in ("jaxlib", "jax-cuda12-plugin", "jax-cuda12-pjrt")]
+TORCH = ["torch==2.5.1", "triton==3.1.0"]
+PYTHON = "3.11"
+
+QUICK_RATTLER, RATTLER, WHL2CONDA = "rattler-build, level 3", "rattler-build", "whl2conda"
+SLOW = ("repack small", RATTLER, WHL2CONDA)
+
+
+def download(requirements: list[str], folder: Path) -> list[Path]:
+    command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", folder]
+    subprocess.run([*command, "--python-version", PYTHON, *requirements], check=True)
+    return sorted(folder.glob("*.whl"))
+
+
+def _one_by_one(commands: list[Command]) -> Command:
+    return ["sh", "-ec", "\n".join(shlex.join(map(str, each)) for each in commands)]
+
+
+def _rattler(wheels: list[Path], *options: str) -> Command:
+    commands: list[Command] = []
+    for wheel in wheels:
+        name, number = wheel.name.split("-")[:2]
+        recipe = {
+            "package": {"name": name, "version": number},
+            "build": {"script": f"pip install --no-deps --no-index {shlex.quote(str(wheel))}"},
+            "requirements": {"host": [f"python {PYTHON}.*", "pip"]},
+        }
+        (path := wheel.with_suffix(".yaml")).write_text(json.dumps(recipe))
+        build = ["rattler-build", "build", "-r", path, "-c", "conda-forge", "--output-dir", "out"]
+        commands.append([*build, "--test", "skip", *options])
+    return _one_by_one(commands)
+
+
+def _commands(wheels: list[Path]) -> dict[str, Command]:
+    repack = ["repack", *wheels, "--no-index", "--find-links", wheels[0].parent, "-o", "out"]
+    floor = [sys.executable, Path(__file__).with_name("floor.py")]
+    whl2conda = ["--allow-impure", "--batch", "--overwrite", "--out-dir", "out"]
+    return {
+        **{f"repack {preset}": [*repack, "--compression", preset] for preset in PRESETS},
+        **{f"floor, as {each}": [*floor, *PRESETS[each], *wheels] for each in ("fast", "balanced")},
+        QUICK_RATTLER: _rattler(wheels, "--package-format", "conda:3"),
+        RATTLER: _rattler(wheels),
+        WHL2CONDA: _one_by_one([["whl2conda", "convert", each, *whl2conda] for each in wheels]),
+    }
+
+
+def _warm_rattler(work: Path) -> None:
+    """Its host environment is downloaded once, and not timed."""
+    with zipfile.ZipFile(empty := work / "empty-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(
+            "empty-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: empty\nVersion: 1"
+        )
+        wheel.writestr("empty-1.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any")
+        wheel.writestr("empty-1.dist-info/RECORD", "")
+    measure(_rattler([empty]), work / "warm", RATTLER_CACHE_DIR=work / "rattler")
+
+
+def compare(requirements: list[str], work: Path, *, slow: bool, repeats: int) -> dict[str, Run]:
+    commands = _commands(download(requirements, work / "wheels"))
+    _warm_rattler(work)
+    runs = defaultdict(list)
+    for repeat in range(repeats):  # In turns, so that a slow minute hits all alike.
+        for name, command in commands.items():
+            if name not in SLOW or (slow and not repeat):
+                runs[name].append(
+                    measure(command, work / "run", RATTLER_CACHE_DIR=work / "rattler")
+                )
+                shutil.rmtree(work / "run")
+    peer = subprocess.check_output(["rattler-build", "--version"], text=True).strip()
+    print(f"\n{', '.join(requirements)}; {peer}, whl2conda {version('whl2conda')}")
+    heading("Tool", "Wall s", "CPU s", "Peak MiB", "Scratch MB", "Size MB")
+    results = {name: median(each) for name, each in runs.items()}
+    for name, run in results.items():
+        times = f"{run.wall:.1f}", f"{run.cpu:.1f}"
+        row(name, *times, run.memory >> 20, run.scratch // 10**6, f"{run.size / 1e6:.1f}")
+    return results
+
+
+def judge(results: dict[str, Run]) -> bool:
+    """Whether every target that could be measured holds."""
+    fast, balanced, small = (results.get(f"repack {preset}") for preset in PRESETS)
+    assert fast and balanced
+    found = [
+        ("fast: MB", fast.size / 1e6, "<=", 150),
+        (
+            f"fast: times as fast as {QUICK_RATTLER}",
+            results[QUICK_RATTLER].wall / fast.wall,
+            ">=",
+            5,
+        ),
+        ("fast: peak MiB", fast.memory / 2**20, "<=", 150),
+        (
+            "balanced: times the floor",
+            balanced.wall / results["floor, as balanced"].wall,
+            "<=",
+            1.25,
+        ),
+        ("balanced: peak MiB", balanced.memory / 2**20, "<=", 300),
+    ]
+    if small:
+        rattler, whl2conda = results[RATTLER], results[WHL2CONDA]
+        found += [
+            (f"balanced: MB, against {RATTLER}", balanced.size / 1e6, "<=", rattler.size / 1e6),
+            (f"balanced: times as fast as {RATTLER}", rattler.wall / balanced.wall, ">=", 10),
+            (f"small: MB, against {WHL2CONDA}", small.size / 1e6, "<=", whl2conda.size / 1e6),
+            (f"small: times as fast as {WHL2CONDA}", whl2conda.wall / small.wall, ">=", 1),
+        ]
+    heading("Target", "Found", "Wanted", "Holds")
+    verdicts = [value <= goal if sign == "<=" else value >= goal for _, value, sign, goal in found]
+    for (name, value, sign, goal), holds in zip(found, verdicts, strict=True):
+        row(name, f"{value:.4g}", f"{sign} {goal:.4g}", "yes" if holds else "NO")
+    return all(verdicts)
+
+
+def draw(results: dict[str, Run], path: Path) -> None:
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 3.4), layout="constrained")
+    axes = figure.subplots()
+    for name, run in results.items():
+        if not name.startswith("floor"):
+            point, ours = (run.wall, run.size / 1e6), name.startswith("repack")
+            axes.scatter(*point, s=50, color="#0b6bcb" if ours else "#777777", zorder=2)
+            label = f"{name}\n{run.wall:.{1 if run.wall < 20 else 0}f} s, {point[1]:.0f} MB"
+            axes.annotate(label, point, (7, 0), textcoords="offset points", va="center", size=9)
+    axes.set(xscale="log", xlabel="seconds", ylabel="MB", title="Converting JAX 0.4.31")
+    axes.margins(0.08, 0.12)
+    axes.set_xlim(right=axes.get_xlim()[1] * 2)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.spines[["top", "right"]].set_visible(False)
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "repack"}):
+        figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
+
+
+def start(work: Path) -> None:
+    headline = ["repack", "jaxlib==0.4.31", "--cuda", "12", "-o", "out"]
+    heading("Command", "Wall s", "Peak MiB")
+    for name, command, repeats in (
+        ("the headline command, from nothing", headline, 1),
+        ("with its wheels cached", ["sh", "-c", f"rm -r out && exec {shlex.join(headline)}"], 3),
+        ("with nothing to do", headline, 5),
+        ("with nothing to do, `--offline`", [*headline, "--offline"], 5),
+        ("`repack --help`", ["repack", "--help"], 5),
+    ):
+        run = median(measure(command, work) for _ in range(repeats))
+        row(name, f"{run.wall:.2f}", run.memory >> 20)
