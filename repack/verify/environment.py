@@ -165,7 +165,9 @@ class Environment:
     def _installed_file(self, entry: dict[str, Any]) -> InstalledFile:
         # conda and micromamba keep a noarch package's own spelling of the path.
         path = self.prefix / self._relocated(entry["_path"])
-        changed = bool(entry.get("prefix_placeholder") or entry.get("file_mode"))
+        # micromamba names no placeholder, and keeps the size from before it filled one in.
+        rehashed = entry.get("sha256_in_prefix") not in (None, entry.get("sha256"))
+        changed = bool(rehashed or entry.get("prefix_placeholder") or entry.get("file_mode"))
         original = entry.get("original_path")
         return InstalledFile(
             path,

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from packaging.utils import canonicalize_name
+
 from repack.progress import count
 from repack.verify.diagnosis import pip_cuda_wheels
 from repack.verify.environment import CondaPackage
@@ -48,7 +50,14 @@ def _broken_pins(inspection: Inspection, package: CondaPackage) -> Iterator[Find
         if not (found := inspection.environment.packages.get(name)):
             # conda adds pip to Python's dependencies, and users may remove it.
             if pin in package.depends and name != "pip":
-                yield Finding(f"{name} is not installed", hint, (f"{package} needs `{pin}`",))
+                yield Finding(_absence(inspection, name), hint, (f"{package} needs `{pin}`",))
         elif not spec.matches(PackageRecord(name, found.version, BuildString(found.build), 0, "")):
             message = f"{found} ({found.build}) does not fit"
             yield Finding(message, hint, (f"{package} needs `{pin}`",))
+
+
+def _absence(inspection: Inspection, name: str) -> str:
+    for each in inspection.environment.distributions:
+        if each.name == canonicalize_name(name) and not inspection.environment.package_of(each):
+            return f"pip's {each} has taken the place of the conda package"
+    return f"{name} is not installed"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from packaging.version import InvalidVersion, Version
 
+from repack.model.target import MACHINES
 from repack.rules.catalog import Catalog, wheel_of
 from repack.rules.manifest import Manifest
 from repack.rules.probes import Probe, ProbedCheck
@@ -17,6 +18,7 @@ class Project:
     manifest: Manifest
     distributions: tuple[Distribution, ...]
     cuda: int | None
+    platform: str | None = None
 
     @property
     def name(self) -> str:
@@ -32,7 +34,7 @@ class Project:
             version = Version(distribution.version)
         except InvalidVersion:
             version = Version("0")
-        return self.manifest.narrowed(distribution.name, version, self.cuda)
+        return self.manifest.narrowed(distribution.name, version, self.cuda, self.platform)
 
     def probes(self, check: ProbedCheck) -> list[Probe]:
         """With the CUDA major unknown, rules for several majors may apply: a script runs once."""
@@ -64,8 +66,9 @@ def find_projects(
         manifest = catalog.project_for(each.origin.get("project") or each.name)
         if manifest.project in names if names else catalog.find(each.name) or _uses_cuda(each):
             groups.setdefault(manifest.project, (manifest, []))[1].append(each)
+    platform = next((name for name in MACHINES if MACHINES[name] == environment.machine), None)
     return [
-        Project(manifest, tuple(members), _cuda_major(environment, manifest, members))
+        Project(manifest, tuple(members), _cuda_major(environment, manifest, members), platform)
         for manifest, members in groups.values()
     ]
 

@@ -28,24 +28,16 @@ from repack.workflows.workspace import Workspace
 pytestmark = [
     pytest.mark.real,
     pytest.mark.skipif(host_platform() != "linux-64", reason="the wheels are for x86-64"),
-    pytest.mark.xdist_group("verify"),
 ]
 
 RELEASE = ("jaxlib==0.4.31", "--cuda", "12", "--python", "3.12", "--compression", "fast")
 TARGET = Target(Python(12), "linux-64", None)
 SITE = "lib/python3.12/site-packages"
 PROBES = Path(__file__).parents[2] / "manifests/probes/jax"
-LIBRARIES = {
-    "libcublas.so.12": "libcublas",
-    "libcudart.so.12": "cuda-cudart_linux-64",
-    "libcudnn.so.9": "libcudnn",
-    "libcufft.so.11": "libcufft",
-    "libcupti.so.12": "cuda-cupti",
-    "libcusolver.so.11": "libcusolver",
-    "libcusparse.so.12": "libcusparse",
-    "libnccl.so.2": "nccl",
-    "libnvJitLink.so.12": "libnvjitlink",
-}
+LIBRARIES = (
+    *("libcublas.so.12", "libcudart.so.12", "libcudnn.so.9", "libcufft.so.11", "libcupti.so.12"),
+    *("libcusolver.so.11", "libcusparse.so.12", "libnccl.so.2", "libnvJitLink.so.12"),
+)
 
 
 def parsed(text):
@@ -62,7 +54,7 @@ def verify(*arguments, status=0):
 
 
 def named(check, cause, fix):
-    """The finding that has this cause. It must come with this fix, and be on the screen."""
+    """The details of the one finding with this cause, which must come with this fix."""
     [finding] = [each for each in check.findings if re.search(cause, each.message)]
     assert fix in finding.hint
     return "\n".join(finding.details)
@@ -309,7 +301,10 @@ def test_a_part_of_another_version(machine, part):
     machine.remove(part)
     machine.pip_install(part, "0.4.33")
 
-    named(machine.verify()["solve"], f"{part} is 0.4.33, but jaxlib is 0.4.31", "jaxlib==0.4.31")
+    check = machine.verify()["solve"]
+
+    named(check, f"{part} is 0.4.33, but jaxlib is 0.4.31", "jaxlib==0.4.31")
+    named(check, f"pip's {part} 0.4.33 has taken the place", f"Install `{part} ==0.4.31")
 
 
 def test_a_package_that_was_not_relinked(machine):
@@ -453,13 +448,30 @@ def test_a_driver_and_a_card_that_are_too_old(machine):
     named(report["gpu"], "compute capability 3.7, and CUDA 12 needs 5.0", "Choose a card")
 
 
-def test_a_small_card_whose_kernels_do_nothing(machine):
+def test_a_small_card_that_jax_does_not_take(machine):
     machine.driver(MEMORY_GIB=4)
+    machine.setenv("JAX_PLATFORMS", "cpu")
+
+    check = machine.verify()["gpu"]
+
+    named(check, "4 GiB, and JAX preallocates", "XLA_PYTHON_CLIENT_MEM_FRACTION=.7")
+    named(check, "the backend is `cpu`, not `gpu`", "Unset JAX_PLATFORMS")
+
+
+def test_a_card_whose_kernels_do_nothing(machine):
+    machine.driver(CARDS=1)
+    device_file = (  # The rest of the mock: JAX also looks for /dev/nvidia0.
+        "import os\nexists = os.path.exists\n"
+        "os.path.exists = lambda path: path == '/dev/nvidia0' or exists(path)\n"
+    )
+    write(machine.site / "sitecustomize.py", device_file.encode())
 
     report = machine.verify()
 
-    named(report["gpu"], "4 GiB, and JAX preallocates", "XLA_PYTHON_CLIENT_MEM_FRACTION=.7")
     assert report.failures == (report["gpu"],)
+    assert any(
+        re.match("jitted kernel (differs|failed)", f.message) for f in report["gpu"].findings
+    )
 
 
 def test_the_arithmetic_of_the_gpu_probe_on_the_cpu(machine):

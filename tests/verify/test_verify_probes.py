@@ -2,9 +2,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from miniature import SITE, core, cublas, cudnn, demo, distribution, put, said
+from miniature import PLATFORM, SITE, core, cublas, cudnn, demo, distribution, put, said
 
 from repack.errors import RepackError
+from repack.model.target import MACHINES
 from repack.verify import verify_prefix
 from repack.verify.loader import Host
 
@@ -190,3 +191,10 @@ def test_an_environment_whose_python_is_gone(bench):
     (bench.prefix / "bin/python").unlink()
 
     assert "bin/python cannot run" in bench.check()["load"].summary
+
+
+@pytest.mark.parametrize("platform", MACHINES)
+def test_a_probe_for_one_platform(bench, platform):
+    bench.probe("compile", "", f'platform = "{platform}"')
+
+    assert bench.check()["compile"].status == ("pass" if platform == PLATFORM else "skipped")

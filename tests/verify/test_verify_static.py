@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 
@@ -43,6 +44,21 @@ def test_a_change_that_keeps_the_size(bench):
     path.write_bytes(path.read_bytes().swapcase())
 
     assert "demo/__init__.py is changed" in said(bench.check(level="static")["files"])
+
+
+@pytest.mark.parametrize(
+    "marks", [{}, {"prefix_placeholder": "/opt/placeholder"}], ids=["micromamba", "conda"]
+)
+def test_a_file_that_the_installer_filled_the_prefix_into(bench, marks):
+    content = cudnn(910) + bytes(bench.prefix)
+    put(bench.prefix, {"lib/libcudnn.so.9": content})
+    [path] = bench.prefix.glob("conda-meta/libcudnn-*.json")
+    record = json.loads(path.read_text())
+    [entry] = record["paths_data"]["paths"]
+    entry |= marks | {"sha256_in_prefix": hashlib.sha256(content).hexdigest()}
+    path.write_text(json.dumps(record))
+
+    assert bench.check(level="static")["files"].status == "pass"
 
 
 def test_a_record_that_lies(bench):

@@ -5,6 +5,7 @@ The argument is `device` for releases that need a driver to show a card, else `t
 
 import os
 import re
+import shutil
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -53,18 +54,29 @@ def compile_for(device, options=None):
     sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
     argument = jax.ShapeDtypeStruct((1024,), jnp.float32, sharding=sharding)
     kernel = jax.jit(lambda x: jnp.sin(x) + jnp.log1p(x))  # Both come from libdevice.
-    kernel.lower(argument).compile(options)
+    lowered = kernel.lower(argument)
+    try:
+        lowered.compile(options)
+    except ValueError as error:
+        # With the kernel compiled, 0.8 looks for a memory that a described card does not have.
+        if ON_DEVICE or "Could not find memory addressable" not in str(error):
+            raise
 
 
 def tools_in_log():
-    """The path and version of each that XLA found."""
+    """The version of each file that XLA took. It can search twice, and take two of one name."""
     log = probe.output()
-    programs = re.findall(r"\] Using (.*/(ptxas|nvlink))(?: with version ([\d.]+))?$", log, re.M)
-    found = {name: (path, version or None) for path, name, version in programs}
-    for path in re.findall(r"Linking with libdevice from: (.*)", log):
-        if Path(path).is_file():
-            found["libdevice.10.bc"] = (path, None)
-    return found
+    pattern = r"\] Using ((?:.*/)?(?:ptxas|nvlink))(?: with version ([\d.]+))?$"
+    # The oldest releases log a bare name for what they take from PATH.
+    found = {shutil.which(path): version for path, version in re.findall(pattern, log, re.M)}
+    found.update(dict.fromkeys(re.findall(r"Linking with libdevice from: (.*)", log)))
+    return {
+        path: version or None for path, version in found.items() if path and Path(path).exists()
+    }
+
+
+def missing_tools():
+    return {"ptxas", "libdevice.10.bc"} - {Path(path).name for path in tools_in_log()}
 
 
 def main():
@@ -75,15 +87,14 @@ def main():
     failure = None
     try:
         compile_for(device)
-        if "nvJitLink options" in probe.output() and "ptxas" not in tools_in_log():
+        if "nvJitLink options" in probe.output() and "ptxas" in missing_tools():
             # XLA prefers that library, but Pallas and its own fallback still run ptxas.
             compile_for(device, {"xla_gpu_libnvjitlink_mode": "LIB_NV_JIT_LINK_MODE_DISABLED"})
     except Exception as error:
         failure = error
-    found = tools_in_log()
-    for name, (path, version) in found.items():
-        probe.tool(name, path, version)
-    missing = {"ptxas", "libdevice.10.bc"} - set(found)
+    for path, version in tools_in_log().items():
+        probe.tool(Path(path).name, path, version)
+    missing = missing_tools()
     if failure:  # It stopped at one tool, and never looked for the other.
         missing = {name for name in missing if name.partition(".")[0] in str(failure)}
         if not missing:

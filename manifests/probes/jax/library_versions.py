@@ -4,6 +4,7 @@ import os
 import sys
 import types
 from importlib import import_module
+from importlib.util import find_spec
 
 import repack_probe as probe
 
@@ -83,11 +84,19 @@ def apply_own_check(versions):
                 probe.fail(f"JAX refuses these libraries: {reason}", "Install a newer version")
 
 
+def versions_module():
+    """The oldest releases look for it only inside jaxlib."""
+    found = import_module("jax._src.lib").cuda_versions
+    if not found and find_spec(plugin := f"jax_cuda{probe.cuda}_plugin"):
+        return import_module(f"{plugin}._versions")
+    return found
+
+
 def main():
     import jax
 
     jax.devices()  # Starts the plugins, which may load pip's libraries before any other.
-    versions = import_module("jax._src.lib").cuda_versions
+    versions = versions_module()
     if versions is None:
         probe.fail("JAX finds no CUDA plugin to load")
     elif all([report(versions, *each) for each in LIBRARIES]):  # noqa: C419 (report them all)
