@@ -104,6 +104,9 @@ class _File(_Settings):
     redistribute_nvidia: bool = False
 
 
+KEYS = frozenset(each.name.replace("_", "-") for each in fields(_Settings))
+
+
 def read_config(path: Path) -> Config:
     try:
         with path.open("rb") as file:

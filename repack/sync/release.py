@@ -1,6 +1,7 @@
 """One release, from its wheels to the published index."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from repack.model.package import Install, PackageId
 from repack.model.target import Cuda
 from repack.rules.release import Release
 from repack.sources.conda_forge import CondaChannels
-from repack.sync.config import Track
+from repack.sync.config import KEYS, Track
 from repack.sync.outcome import Outcome, explained, unique
 from repack.sync.pending import outcome, settle
 from repack.sync.published import Published, read_back
@@ -40,7 +41,9 @@ class AnyHost(Workspace):
 def failure(about: Outcome, error: Exception, *, excludable: bool = True) -> Outcome:
     error = explained(error)
     passing = f'To pass over the release, add "{about.version}" to the track\'s `exclude`'
-    hint = ". ".join(filter(None, (error.hint, passing * excludable)))
+    names_option = not KEYS.isdisjoint(re.findall(r"--([\w-]+)", error.hint or ""))
+    as_key = "In repack.toml, `--NAME` is the key `NAME`" * names_option
+    hint = ". ".join(filter(None, (error.hint, as_key, passing * excludable)))
     return replace(
         about, state="failed", packages=(), reason=error.message, details=error.details, hint=hint
     )

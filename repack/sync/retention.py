@@ -35,12 +35,14 @@ def _nightlies(
     workspace: Workspace, track: Track, published: Published
 ) -> dict[Version, list[PackageId]]:
     names, found = set(package_names(workspace, track).values()), defaultdict(list)
+    # A track of stable releases has no say.
+    pre = bool(track.options.pre or track.keep_nightlies or track.spec.versions.prereleases)
     for package in published.builds:
         if package.name in names and Build.parse(package.build) and not package.subchannel:
             try:
                 version = Version(package.version)
             except InvalidVersion:
                 continue
-            if version.is_devrelease and track.spec.versions.contains(version, prereleases=True):
+            if version.is_devrelease and track.spec.versions.contains(version, pre):
                 found[version].append(package)
     return found

@@ -75,7 +75,9 @@ class _Run:
         for workspace, track in tracks:
             try:
                 self._follow(workspace, track, published)
-            except Refused:  # Each further release would be built, and refused too.
+            except Refused as error:  # Each further release would be built, and refused too.
+                ended = f"the run ended here, because {error.message}"
+                self._fail(track.text, RepackError(ended, hint=error.hint))
                 return
             except Exception as error:
                 self._fail(track.text, error)

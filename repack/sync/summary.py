@@ -50,7 +50,7 @@ def summarize(synced: Synced, *, whole: bool = False) -> list[str]:
             if each.state == state
             and (whole or state in _NEWS or (state == "unavailable" and _release(each) in news))
         ]
-        lines += ["", f"{heading}:", *_section(shown)] * bool(shown)
+        lines += ["", f"{heading}:", *_section(shown, whole)] * bool(shown)
     if synced.pruned:
         lines += ["", "Would prune:" if synced.dry_run else "Pruned:"]
         lines += [f"  - {package.location}" for package in synced.pruned]
@@ -70,7 +70,7 @@ def _release(outcome: Outcome) -> tuple[str, str | None]:
     return outcome.name, outcome.version
 
 
-def _section(outcomes: Sequence[Outcome]) -> Iterator[str]:
+def _section(outcomes: Sequence[Outcome], whole: bool) -> Iterator[str]:
     """Targets of a release that have the same story share it."""
     groups: dict[tuple[object, ...], list[Outcome]] = {}
     for each in outcomes:
@@ -86,7 +86,7 @@ def _section(outcomes: Sequence[Outcome]) -> Iterator[str]:
             yield f"    {each.target}{proof}"
         if first.reason:
             yield f"    {'error' if first.state == 'failed' else 'reason'}: {first.reason}"
-        yield from (f"      {line}" for line in first.details[:_MOST_DETAILS])
+        yield from (f"      {line}" for line in first.details[: None if whole else _MOST_DETAILS])
         if first.state != "current":
             packages = unique(package for each in group for package in each.packages)
             sign = "+ " * (first.state == "published")

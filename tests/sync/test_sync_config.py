@@ -81,7 +81,7 @@ def test_exclude_takes_versions_and_ranges(text):
         (LEAST + 'cuda = "twelve"', "`twelve` is not a CUDA version"),
         (LEAST + 'glibc = "17"', "`17` is not a glibc version"),
         (LEAST + "latest = 0", "`latest` cannot be 0"),
-        (LEAST + "threads = 0x" + "f" * 5000, "too large a number"),
+        (LEAST + "threads = 99999999999", "too large a number"),
         (LEAST + "pre = [[[[[[1]]]]]]", "nested too deeply"),
         (LEAST + 'exclude = "other==1"', "names no release of demo"),
         (LEAST + 'manifest = "a\\u0000b"', "cannot be printed"),

@@ -76,6 +76,7 @@ def test_one_bad_release_or_target_fails_alone(site, wheels, monkeypatch):
     said = site.track("demo").sync(status=1).out
     assert said.startswith("Synced: 1 published, 4 failed")
     assert "`numpy >=99` cannot be met" in said and "ZeroDivisionError" in said
+    assert "In repack.toml, `--NAME` is the key" in said
     assert 'add "2" to the track\'s `exclude`' in said
     assert [CP[2:] in path.name for path in site.channel.glob("*/*.conda")] == [True]
     assert site.track({"spec": "demo", "exclude": ">=1"}).sync().out == ""
@@ -142,6 +143,12 @@ def test_a_refused_token_ends_the_run(site, service, wheels, index):
     assert "refused the token in PREFIX_API_KEY" in done.out
     assert TOKEN not in done.out + done.err
     assert index.downloads == [newest.name]
+
+
+def test_a_token_that_expires_between_reads_is_a_failure(site, service, wheels, index):
+    cuda_wheel(wheels)
+    service.fault = lambda _: (401, {}) if index.requests else None
+    assert "refused the token" in site.track("demo").sync(status=1).out
 
 
 @pytest.mark.parametrize(

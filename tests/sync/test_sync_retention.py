@@ -17,7 +17,7 @@ def site(site, wheels):
 def test_old_nightlies_go_and_stay_away(site, wheels):
     (old,) = site.channel.glob("*/demo-2dev1-*")
     assert f"Would prune:\n  - {old.parent.name}/{old.name}" in (
-        site.track(NIGHTLIES).sync("--dry-run").out
+        site.track("demo>=1", NIGHTLIES).sync("--dry-run").out
     )
     assert old.exists()
     assert "Pruned:" in site.sync().out
