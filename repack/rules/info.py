@@ -8,6 +8,11 @@ from repack.rules.layout import relative
 ORIGIN_FORMAT = 1
 
 
+def origin_path(package: str) -> str:
+    """Where a package that has no `.dist-info` folder installs its origin."""
+    return f"share/repack/{package}.json"
+
+
 def origin(plan: Plan) -> dict[str, Any]:
     """Where a package came from and what was changed. It holds no address and no local path."""
     site = plan.site_packages or ""

@@ -78,10 +78,12 @@ class Packing:
         plan, rows = self._plan, []
         for file in plan.files:
             rows.append((file.path, *self._add(tar, file)))
+        content = conda.to_json(info.origin(plan))
         if not plan.site_packages:
+            self._add(tar, File(info.origin_path(plan.name), content=content))
             return
         folder = f"{plan.site_packages}/{plan.dist_info}"
-        origin = File(f"{folder}/repack.json", content=conda.to_json(info.origin(plan)))
+        origin = File(f"{folder}/repack.json", content=content)
         rows += [(origin.path, *self._add(tar, origin)), (f"{folder}/RECORD", "", "")]
         site = plan.site_packages
         record = write_record(
