@@ -43,7 +43,7 @@ def offered_majors(
     possible = set(table.majors).intersection(*linked)
     entries = [entry for elf in elves for entry in elf.search_path]
     in_name = _IN_NAME.search(name_in(metadata.name))
-    optional = reader.cuda_extras(metadata) if elves else []
+    optional = reader.cuda_extras(facts) if elves else []
     hints = (
         {s.major for s in table.series if any(f"/{s.folder}/" in entry for entry in entries)},
         {int(in_name[1])} if in_name and elves else set(),

@@ -78,7 +78,7 @@ def _needs(choice: Choice, reader: Reader, major: int | None, context: Context) 
         needs += reader.needs(sources[-1], expand(rule.name, major), only_cuda=bool(rule.of))
     has_cuda = any(context.catalog.is_cuda(need.name) for need in needs)
     if major and choice.wheel.role == "cuda" and not (rules.extra or has_cuda):
-        for extra in reader.cuda_extras(metadata):
+        for extra in reader.cuda_extras(facts):
             if majors_in(reader.direct(metadata, extra), context.catalog) <= {major}:
                 needs += reader.needs(metadata, extra, only_cuda=True)
     for addition in rules.require:

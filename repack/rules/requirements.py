@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from repack.errors import RepackError, nearest
 from repack.model.target import Python
-from repack.model.wheel import Metadata
+from repack.model.wheel import Metadata, WheelFacts
 from repack.rules.catalog import Catalog, unmapped
 from repack.rules.cuda import TOOLKIT
 from repack.rules.manifest import Manifest, Named, Relax
@@ -23,6 +23,7 @@ from repack.rules.versions import floor, is_exact
 ReadMetadata = Callable[[Requirement], Metadata]
 Environment = dict[str, str]
 
+_CUDA_EXTRA = re.compile(r"(^|-)(cuda\w*|cu\d+|ctk|gpu|cudnn|nccl|nvidia)(-|$)")
 _DEVELOPMENT_EXTRA = re.compile(r"(^|-)(tests?|testing|dev|docs?|build|lint|ci|bench\w*)(-|$)")
 
 
@@ -118,14 +119,19 @@ class Reader:
     def needs(self, metadata: Metadata, extra: str = "", *, only_cuda: bool = False) -> list[Need]:
         return list(self._walk(metadata, extra, only_cuda, set()))
 
-    def cuda_extras(self, metadata: Metadata) -> list[str]:
-        """The extras that hold CUDA requirements, other than those for developers."""
-        return [
-            extra
-            for extra in dict.fromkeys(map(canonicalize_name, metadata.extras))
-            if not _DEVELOPMENT_EXTRA.search(extra)
-            and any(self.catalog.is_cuda(name_in(r.name)) for r in self.direct(metadata, extra))
-        ]
+    def cuda_extras(self, facts: WheelFacts) -> list[str]:
+        """The extras that hold the wheel's CUDA: by their name, or by what its files need."""
+        table, found = self.catalog.cuda, []
+        needed = {name for member in facts.members if member.elf for name in member.elf.needed}
+        linked = {hit[0] for hit in map(table.by_soname, needed) if hit}
+        for extra in dict.fromkeys(map(canonicalize_name, facts.metadata.extras)):
+            if _DEVELOPMENT_EXTRA.search(extra):
+                continue
+            names = (name_in(each.name) for each in self.direct(facts.metadata, extra))
+            cuda = set(map(table.by_distribution, filter(self.catalog.is_cuda, names)))
+            if cuda and (_CUDA_EXTRA.search(extra) or cuda & linked):
+                found.append(extra)
+        return found
 
     def _walk(
         self, metadata: Metadata, extra: str, only_cuda: bool, seen: set[tuple[str, str]]

@@ -172,6 +172,17 @@ def test_a_range_of_cuda_toolkit_in_an_extra_is_expanded_from_the_table(wheels):
     assert found == ["cuda-nvrtc", "cuda-version >=13,<14a0", "libcufft"]
 
 
+def test_an_extra_is_taken_by_its_name_or_by_what_the_files_need(wheels):
+    extras = {"runtime": "cublas-cu12>=12.3", "and-cuda": "cufft-cu12", "tiles": "cuda-nvcc-cu12"}
+    found = pins(
+        wheels,
+        *(f'nvidia-{library}; extra == "{extra}"' for extra, library in extras.items()),
+        metadata="\n".join(f"Provides-Extra: {extra}" for extra in extras),
+        files={"demo/core.so": elf.library(needs=("libcublas.so.12",))},
+    )
+    assert found == ["cuda-version >=12,<13a0", "libcublas >=12.3", "libcufft"]
+
+
 def test_a_cuda_cap_is_a_pin_and_a_variant(wheels):
     package = convert(cuda_wheel(wheels), "--cuda", "12.4")
     assert package.pin("cuda-version") == "cuda-version >=12,<12.5a0"
