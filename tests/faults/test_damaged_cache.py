@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 from faults.harness import PIECE, converted, expected
-from support.running import repack
+from support.running import repack, snapshot
+from support.wheels import PURE, cuda_wheel, make_wheel
 
 DAMAGE = {
     "emptied": lambda content: b"",
@@ -32,6 +33,17 @@ def test_a_damaged_entry_is_made_again(index, wheel, kind, how):
     assert converted("demo", "-o", "second") == package
     assert len(index.downloads) == (2 if kind in ("wheels", "addresses") else 1)
     assert converted("demo", "-o", "third", "--offline") == package
+
+
+@pytest.mark.parametrize("kind", ["metadata", "strings"])
+def test_a_damaged_entry_does_not_change_the_plan(index, wheels, kind):
+    extra = {"metadata": "Provides-Extra: a", "requires": ['numpy>=1.1; extra == "a"']}
+    make_wheel(wheels, "scipy", tag=PURE, **extra)
+    cuda_wheel(wheels, requires=["scipy[a]", "nvidia-cublas-cu12"])
+    plan, entries = repack("plan", "demo").out, snapshot(Path("cache/v1", kind))
+    damage(kind, "altered")
+    assert repack("plan", "demo").out == plan
+    assert snapshot(Path("cache/v1", kind)) == entries
 
 
 @pytest.mark.parametrize("kind", ["wheels", "pages", "addresses"])

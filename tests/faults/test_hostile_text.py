@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.packages import Package
+from support.packages import convert
 from support.running import repack
 from support.wheels import PURE, make_wheel
 
@@ -19,16 +19,12 @@ def test_metadata_reaches_json_unchanged(wheels):
     text = f"{SHELL} \\ {ESCAPES}"
     lines = f"Summary: {text}\n second line\nLicense: {text}\nHome-page: {text}"
     wheel = make_wheel(wheels, tag=PURE, metadata=lines)
-    done = repack(wheel, "--json", "-v")
-    package = Package(path := done.json["packages"][0]["path"])
-    about = package.info("about")
+    about = convert(wheel).info("about")
     assert (about["summary"], about["home"]) == (f"{text} second line", text)
     (record,) = json.loads(Path("channel/noarch/repodata.json").read_text())[
         "packages.conda"
     ].values()
     assert record["license"] == text
-    for shown in (done, repack("plan", wheel, "-v"), repack("inspect", path, "-v")):
-        assert not CONTROL.search(shown.out + shown.err)
 
 
 def test_a_wheel_or_a_server_cannot_steer_the_terminal(index, wheels):
@@ -54,9 +50,7 @@ def test_a_shell_reads_the_install_line_as_the_words_that_were_meant(wheels, tmp
 
 def test_the_name_of_a_command_stays_out_of_its_script(wheels):
     commands = f"[console_scripts]\nplain = demo:main\nx{SHELL} = demo:main\n"
-    package = Package(
-        repack(make_wheel(wheels, entry_points=commands), "--json").json["packages"][0]["path"]
-    )
+    package = convert(make_wheel(wheels, entry_points=commands))
     scripts = package.root / "bin"
     assert (scripts / f"x{SHELL}").read_bytes() == (scripts / "plain").read_bytes()
 
@@ -80,8 +74,8 @@ def test_a_command_is_a_name_and_a_function_and_nothing_else(wheels, channel, co
 
 def test_only_the_sections_for_commands_give_commands(wheels):
     text = "[DEFAULT]\nplugin = demo:hook\n[console_scripts]\ntool = demo:main\n"
-    (made,) = repack(make_wheel(wheels, entry_points=text), "--json").json["packages"]
-    assert [path for path in Package(made["path"]).paths if path.startswith("bin/")] == ["bin/tool"]
+    package = convert(make_wheel(wheels, entry_points=text))
+    assert [path for path in package.paths if path.startswith("bin/")] == ["bin/tool"]
 
 
 @pytest.mark.parametrize(

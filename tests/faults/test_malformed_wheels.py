@@ -193,3 +193,15 @@ def test_a_file_that_only_starts_like_elf(wheels, refused, kept):
     wheel = make_wheel(wheels, files={"demo/sample.dat": start})
     assert "demo/sample.dat starts like an ELF file" in repack(wheel).err
     assert (convert(wheel).site / "demo/sample.dat").read_bytes() == start
+
+
+def test_a_library_without_section_headers_is_whole_only_with_all_its_segments(wheels, refused):
+    source = "int answer(void), data[4000] = {1}; int ask(void) { return answer(); }"
+    cublas, search = elf.provider("libcublas.so.12"), "$ORIGIN/../nvidia/cublas/lib"
+    core = bytearray(elf.library(source=source, needs=(cublas,), search=search))
+    core[0x28:0x30], core[0x3C:0x40] = bytes(8), bytes(4)  # As `sstrip` leaves a file.
+    needs = {"requires": ["nvidia-cublas-cu12"]}
+    refused(make_wheel(wheels, files={"demo/core.so": bytes(core[:-8000])}, **needs), "truncated")
+    package = convert(make_wheel(wheels, files={"demo/core.so": bytes(core)}, **needs))
+    site = package.lay_out(wheels / "prefix", {"libcublas.so.12": cublas})
+    assert elf.ask(site / "demo/core.so") == 42

@@ -1,3 +1,3 @@
 import pytest
 
-pytest.register_assert_rewrite("fuzz")
+pytest.register_assert_rewrite("fuzz.fuzzing", "fuzz.version_cases")

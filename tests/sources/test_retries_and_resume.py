@@ -89,7 +89,7 @@ def test_a_server_may_send_another_range(index, wheel, shift):
         request.send_file(content)
 
     index.hashes, content = False, wheel.read_bytes()
-    index.on(".whl", shifted)
+    index.on(".whl", shifted, times=1)
     index.on(".whl", lambda request: request.send_file(content, cut=PIECE), times=2)
     assert converted("demo") == expected(wheel)
 
