@@ -4,23 +4,24 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from repack.errors import IncompleteRelease, NotOffered, RepackError
+from repack.errors import NotOffered, RepackError
 from repack.model.package import Build, Variant
 from repack.model.plan import Licence, Pin, Plan
 from repack.model.target import MACHINES, Cuda
 from repack.rules import layout, system_pins
 from repack.rules.bundled import find_copies
+from repack.rules.changes import changes
 from repack.rules.cuda import Library, matches
 from repack.rules.cuda_major import offered_majors
 from repack.rules.cuda_pins import CudaPins, cuda_pins, version_pin
 from repack.rules.draft import Context, Draft, draft, reader_for
 from repack.rules.install_line import python_specs, variant_spec
 from repack.rules.manifest import expand
+from repack.rules.package_pins import companions, manifest_pins, requirement_pins
 from repack.rules.release import Choice, Release
-from repack.rules.requirements import group, name_in
 from repack.rules.rule import unused
 from repack.rules.select import choose_major
-from repack.rules.versions import LONGEST_FIELD, check_conda_name, conda_spec, conda_version
+from repack.rules.versions import LONGEST_FIELD, check_conda_name, conda_version
 
 
 def plan_release(release: Release, context: Context) -> tuple[Plan, ...]:
@@ -87,80 +88,6 @@ def _variant(each: Draft, cuda: Cuda | None, pins: CudaPins | None) -> Variant:
     return variant
 
 
-def _selector(own: Draft, other: Choice, variants: Mapping[str, Variant]) -> str:
-    """The builds of another package of the release that go with this one."""
-    variant = variants[other.package]
-    if own.choice.wheel.role == "cuda" and other.wheel.role == "tied":
-        return f"{variant}_h*"
-    if variant.cuda is None:
-        return "repack_*"
-    return f"cuda{'*' if own.choice.wheel.role == 'shared' else variant.cuda}_repack_*"
-
-
-def _requirement_pins(
-    release: Release,
-    own: Draft,
-    variants: Mapping[str, Variant],
-    context: Context,
-    notes: list[str],
-) -> Iterator[Pin]:
-    siblings = {choice.ref.name: choice for choice in release.choices}
-    ours = own.linkage.exporters | {name_in(rule.name) for rule in own.rules.companion}
-    for name, need in group(own.needs).items():
-        if other := siblings.get(name):
-            if not need.versions.contains(other.ref.version, prereleases=True):
-                raise IncompleteRelease(
-                    f"{need.reason}, and the release has {name} {other.ref.version}",
-                    hint="Try again when all of its wheels are published, or take another release",
-                )
-            build = _selector(own, other, variants)
-            yield Pin(conda_spec(other.package, need.versions, build), need.reason)
-            continue
-        if not (package := context.catalog.conda_name(name)):
-            notes.append(f"{name} is in no name table: assuming that conda-forge calls it the same")
-        if name in own.linkage.exporters and name not in map(name_in, _companions(own)):
-            notes.append(f"it links against {name}: convert that into the same channel")
-        spec = conda_spec(package or name, need.versions, "*repack_*" * (name in ours))
-        yield Pin(spec, need.reason, wheel=None if name in ours else f"{name}{need.versions}")
-
-
-def _companions(own: Draft) -> tuple[str, ...]:
-    named = {name_in(rule.name) for rule in own.rules.companion}
-    return tuple(f"{n}{need.versions}" for n, need in group(own.needs).items() if n in named)
-
-
-def _manifest_pins(
-    release: Release, own: Draft, major: int | None, variants: Mapping[str, Variant]
-) -> Iterator[Pin]:
-    siblings = {choice.package: choice for choice in release.choices}
-    for rule in (*own.rules.depend, *own.rules.constrain):
-        for template in rule.on:
-            spec = expand(template, major, conda_version(own.choice.ref.version))
-            name, *rest = spec.split()
-            if name in siblings and len(rest) < 2:
-                spec = f"{name} {''.join(rest) or '*'} {_selector(own, siblings[name], variants)}"
-            yield Pin(spec, rule.reason, "depends" if rule in own.rules.depend else "constrains")
-
-
-def _changes(own: Draft, major: int | None) -> Iterator[str]:
-    rules = own.rules
-    if relinked := len(own.linkage.relinks):
-        yield f"pointed the search path of {relinked} ELF file{'s' * (relinked > 1)} at the prefix"
-    for copy in own.stripping.removed:
-        yield f"removed {copy.member}: {copy.library.package} provides it"
-    for path in layout.droppable(own.facts):
-        for drop in (rule for rule in rules.drop if matches(path, rule.files)):
-            yield f"removed {path}: {drop.reason}"
-        if path.endswith(("/RECORD.jws", "/RECORD.p7s")):
-            yield f"removed {path}: it signs a RECORD that was rewritten"
-    for old, new in own.metadata_edits.items():
-        yield f"METADATA: `{old}` is now `{new}`" if new else f"METADATA: removed `{old}`"
-    yield from (f"left out {rule.name}: {rule.reason}" for rule in rules.omit)
-    yield from (f"edited {rule.file}: {rule.reason}" for rule in rules.replace)
-    yield from (f"added {expand(rule.path, major)}: {rule.reason}" for rule in rules.add)
-    yield from (f"linked {expand(r.path, major)} to {r.to}: {r.reason}" for r in rules.link)
-
-
 def _licences(release: Release, own: Draft, context: Context) -> tuple[Licence, ...]:
     lenders = (each for each in release.choices if each.ref.name == own.choice.wheel.licenses_from)
     for choice in (own.choice, *lenders):
@@ -209,8 +136,8 @@ def _plan(
         *system_pins.python_pins(ref, facts.metadata.requires_python, own.label, target.python),
         *system_pins.glibc_pins(ref, own.files.values(), target.glibc),
         *system_pins.library_pins(own.linkage),
-        *_requirement_pins(release, own, variants, context, notes),
-        *_manifest_pins(release, own, major, variants),
+        *requirement_pins(release, own, variants, context, notes),
+        *manifest_pins(release, own, major, variants),
     ]
     if own.linux_only:
         pins.append(Pin("__linux", "its requirements depend on the operating system"))
@@ -255,7 +182,7 @@ def _plan(
         size=sum(member.size for member in own.files.values()),
         licences=_licences(release, own, context),
         about=facts.metadata.about(),
-        changes=tuple(_changes(own, major)),
+        changes=tuple(changes(own, major)),
         notes=tuple(notes),
         dlopen=tuple(
             (path, tuple(sorted(name for each, name in sonames.items() if loaded & {each, None})))
@@ -265,5 +192,5 @@ def _plan(
         optional_links=tuple(expand(r.path, major) for r in own.rules.link if r.optional),
         wrong_hashes=tuple(each for rule in own.rules.wrong_hash for each in rule.files),
         install=tuple(_install(release, own, variants)) if own.choice.wheel.role == "cuda" else (),
-        companions=_companions(own),
+        companions=companions(own),
     )
