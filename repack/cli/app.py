@@ -1,5 +1,6 @@
 """The `repack` command. Command modules import their workflows late, to keep `--help` quick."""
 
+import io
 import os
 import signal
 import sys
@@ -63,6 +64,8 @@ for _command in (convert, plan, inspect, verify, index, upload, sync, yank, cach
 def main() -> None:
     # Schedulers stop jobs with SIGTERM: clean up as after Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # cron's locale may know only ASCII.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="repack")
     except SystemExit as stop:

@@ -54,6 +54,8 @@ class Catalog:
     system: SystemTable
     curated: NameTable
     overrides: Mapping[str, str]
+    users_projects: tuple[str, ...]
+    """What the user's manifests call their projects."""
     generated: Callable[[], Mapping[str, str]]
     """Large, so it is read on first use."""
 

@@ -185,6 +185,9 @@ class Manifest:
     probe: tuple[Probe, ...] = ()
 
     def __post_init__(self) -> None:
+        for name in filter(None, (self.project, *self.aliases, *self.names)):
+            if not re.fullmatch(r"[a-z0-9]([\w.-]*[a-z0-9])?", name.strip(), re.ASCII | re.I):
+                raise ValueError(f"`{name}` is not the name of a distribution")
         for package in self.names.values():
             check_conda_name(package)
 

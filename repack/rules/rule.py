@@ -22,6 +22,8 @@ class Rule:
 
     def __post_init__(self) -> None:
         SpecifierSet(self.versions)
+        if not self.reason.strip():
+            raise ValueError("`reason` is empty")
 
     def names(self, wheel: str) -> bool:
         return fnmatchcase(wheel, canonicalize_name(self.wheel.strip()).replace("{cuda}", "*"))

@@ -29,6 +29,7 @@ def load_catalog(user_manifests: Sequence[Path] = ()) -> Catalog:
         system=_table(SystemTable, "system.toml"),
         curated=_table(NameTable, "names.toml"),
         overrides={name: to for manifest in users for name, to in manifest.names.items()},
+        users_projects=tuple(manifest.project for manifest in users if manifest.project),
         generated=_generated_names,
     )
 

@@ -97,11 +97,24 @@ def resolve(workspace: Workspace, texts: Sequence[str]) -> Selection:
             workspace.progress.note(note)
         releases += found.releases
         unavailable += found.unavailable
+    _note_idle_manifests(workspace, releases)
     wheels = {choice.ref for release in releases for choice in release.choices}
     targets = {release.target for release in releases}
     where = next(iter(targets)) if len(targets) == 1 else count(len(targets), "target")
     workspace.progress.status(f"Resolved {count(len(wheels), 'wheel')} for {where}")
     return Selection(identified(workspace, releases), tuple(unavailable))
+
+
+def _note_idle_manifests(workspace: Workspace, releases: Sequence[Release]) -> None:
+    """No error: they may be for a companion or a requirement."""
+    catalog = workspace.catalog
+    named = {catalog.project_for(name).project for name in catalog.users_projects}
+    converted = {release.project.project for release in releases}
+    if named and converted and named.isdisjoint(converted):
+        workspace.progress.note(
+            f"your manifests are for {', '.join(sorted(named))}, "
+            f"not for {', '.join(sorted(converted))}: check their `project`"
+        )
 
 
 def _is_wanted(spec: Spec, matrix: Matrix) -> bool:

@@ -1,8 +1,10 @@
 """The words of a user's manifest."""
 
+import os
+
 import pytest
 from support.packages import convert
-from support.running import refusal, repack
+from support.running import refusal, repack, repack_process
 from support.wheels import PLATFORM, cuda_wheel, make_wheel
 
 OTHER_PLATFORM = {"linux-64": "linux-aarch64", "linux-aarch64": "linux-64"}[PLATFORM]
@@ -138,3 +140,23 @@ def test_a_manifest_as_people_save_it_gives_the_same_package(wheels, tmp_path, r
     text = (tmp_path / "rules.toml").read_text().replace("\n", " \r\n").replace('"demo"', '" Demo"')
     (tmp_path / "rules.toml").write_bytes(text.encode(encoding))
     assert repack("plan", wheel, *options).out == clean
+
+
+@pytest.mark.parametrize(
+    ("project", "status", "said"),
+    [("dmeo", 0, "are for dmeo, not for demo"), ("demo.", 1, "is not the name of a distribution")],
+)
+def test_a_manifest_for_another_project_is_not_passed_over(wheels, tmp_path, project, status, said):
+    (tmp_path / "rules.toml").write_text(f'project = "{project}"')
+    assert said in repack("plan", make_wheel(wheels), "--manifest", "rules.toml", status=status).err
+
+
+def test_a_reason_must_say_something_and_prints_in_any_locale(wheels, tmp_path):
+    wheel, text = make_wheel(wheels), 'project = "demo"\n[[depend]]\non = "x"\nreason = "%s"'
+    (tmp_path / "rules.toml").write_text(text % " ")
+    assert "`reason` is empty" in refusal(wheel, "--manifest", "rules.toml")
+    (tmp_path / "rules.toml").write_text(text % "café", "utf-8")
+    variables = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    assert (
+        "caf\\xe9" in repack_process("plan", wheel, "--manifest", "rules.toml", env=variables).out
+    )
