@@ -28,6 +28,7 @@ from repack.progress import Progress
 _ROUNDS = 40
 _PROBE = ".repack-probe"
 _CONTENT_TYPES = {".html": "text/html; charset=utf-8", ".json": "application/json"}
+_UNCACHED = "no-cache, max-age=0"  # micromamba reads only the second.
 _CONFLICTS = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
 _CUT_OFF = (exceptions.IncompleteReadError, exceptions.HTTPClientError)
 _KEYS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
@@ -119,7 +120,7 @@ class S3(StoredChannel):
         self._probe(progress)
         kind = _CONTENT_TYPES.get(splitext(location)[1], "application/octet-stream")
         tag = self._tags.get(location)
-        return self._put(location, tag, Body=content, ContentType=kind, CacheControl="no-cache")
+        return self._put(location, tag, Body=content, ContentType=kind, CacheControl=_UNCACHED)
 
     def _upload(self, location: str, path: Path, entry: Entry, progress: Progress) -> bool:
         md5 = entry.record["md5"]

@@ -181,3 +181,12 @@ def test_wrong_keys_and_buckets_are_told_apart(channel, tmp_path, monkeypatch):
     done = run("upload", tmp_path / "new", "--to", channel)
     assert done.exit_code == 1
     assert "wrong" not in done.output
+
+
+def test_micromamba_sees_a_new_release_at_once(store, channel, tmp_path):
+    create = ["micromamba", "create", "-qy", "--no-rc", "--json", "-r", tmp_path / "mamba", "app"]
+    create += ["--platform", "linux-64", "--override-channels", "-c", store.http(channel)]
+    for version in ("1.0", "2.0"):
+        done = json.loads(subprocess.check_output([*create, "-p", tmp_path / version]))
+        assert {each["version"] for each in done["actions"]["LINK"]} == {version}
+        run("upload", tmp_path / "new", "--to", channel)

@@ -190,6 +190,7 @@ def test_nvidias_libraries_are_added_to_a_published_release(site, wheels, index)
     cuda_wheel(wheels)
     cublas = {"nvidia/cublas/lib/libcublas.so.12": elf.provider("libcublas.so.12")}
     make_wheel(wheels, "nvidia-cublas-cu12", "12.1.3.1", tag=f"py3-none-{MANYLINUX}", files=cublas)
+    repack("demo", "-o", site.channel)
     site.track("demo", {"spec": "demo", "cuda_libs": "pypi"}).sync()
     assert site.listed() == ["demo-1.0", "libcublas-12.1.3.1"]
     fresh_runner(site, index)
