@@ -8,6 +8,7 @@ from repack.verify.loader import first_in
 from repack.verify.report import Finding
 
 _TOOLS = "nvidia-cuda-nvcc"
+_RELINKED = "use a build whose search path leads to the environment, as `repack` makes"
 
 
 def stray(inspection: Inspection, name: str, path: Path, *, from_conda: bool) -> Finding | None:
@@ -25,11 +26,15 @@ def stray(inspection: Inspection, name: str, path: Path, *, from_conda: bool) ->
     if finding := absent(inspection, name, path):
         return finding
     match inspection.host.route_to(path, name):
+        case None if ".so" not in name:
+            how, hint = "", f"Set CUDA_HOME={environment.prefix}, or {_RELINKED}"
         case None:
             how, hint = "", f"Reinstall the package that should lead to the environment's {name}"
         case ("ldconfig", _):
-            how = " through ldconfig"
-            hint = "Use a build whose search path leads to the environment, as `repack` makes"
+            how, hint = " through ldconfig", _RELINKED.capitalize()
+        case ("PATH", entry):
+            how = " through PATH"
+            hint = f"Activate the environment after any module, or take {entry} out of PATH"
         case (variable, entry):
             how = f" through {variable}"
             hint = f"Take {entry} out of {variable}; on a cluster, `module unload` its module"

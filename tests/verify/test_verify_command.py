@@ -1,10 +1,9 @@
-import json
 import os
 import signal
 import subprocess
-import sys
 
 import pytest
+from support.running import COMMAND, repack
 
 from repack.verify import Check, Finding, Report
 from repack.verify.report import CHECKS
@@ -13,21 +12,18 @@ from repack.verify.summary import summarize
 
 def command(bench, *arguments):
     manifests = [f"--manifest={path}" for path in bench.manifests]
-    cache = f"--cache-dir={bench.folder / 'cache'}"
-    return [sys.executable, "-m", "repack", "verify", cache, *manifests, *map(str, arguments)]
+    return ["verify", *manifests, *map(str, arguments)]
 
 
 def run(bench, *arguments):
-    return subprocess.run(
-        command(bench, *arguments), capture_output=True, text=True, cwd=bench.folder
-    )
+    return repack(*command(bench, *arguments), status=None)
 
 
 def test_the_report_of_a_sound_environment(bench):
     done = run(bench, "--prefix", bench.prefix)
 
-    assert done.returncode == 0
-    assert done.stdout.splitlines() == [
+    assert done.status == 0
+    assert done.out.splitlines() == [
         f"demo 1.0 in {bench.prefix}",
         "pass  solve    no conflict in 1 distribution",
         "pass  files    10 files of 3 packages are as packed",
@@ -46,9 +42,9 @@ def test_the_report_of_a_sound_environment(bench):
 def test_json_and_the_status_of_a_failure(bench):
     done = run(bench, "--prefix", bench.prefix, "--require-gpu", "--json")
 
-    data = json.loads(done.stdout)
+    data = done.json
     checks = {check["name"]: check["status"] for check in data["reports"][0]["checks"]}
-    assert (done.returncode, data["passed"]) == (1, False)
+    assert (done.status, data["passed"]) == (1, False)
     assert (checks["load"], checks["gpu"]) == ("pass", "fail")
 
 
@@ -65,8 +61,8 @@ def test_json_and_the_status_of_a_failure(bench):
 def test_bad_input(bench, arguments, status, expected):
     done = run(bench, *arguments)
 
-    assert (done.returncode, done.stdout) == (status, "")
-    assert done.stderr.startswith(f"error: {expected}") and "\nhint: " in done.stderr
+    assert (done.status, done.out) == (status, "")
+    assert done.err.startswith(f"error: {expected}") and "\nhint: " in done.err
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
@@ -77,7 +73,7 @@ def test_an_interrupt_leaves_no_scratch_and_no_process(bench, stop):
     arguments = command(bench, "--prefix", bench.prefix, "--scratch-dir", scratch)
 
     with (
-        subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as child,
+        subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE, text=True) as child,
         pipe.open() as end,
     ):
         assert list(scratch.iterdir())

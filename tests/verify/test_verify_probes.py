@@ -145,6 +145,7 @@ def test_a_probe_that_goes_wrong_fails_its_check(bench, code, expected):
     [
         (True, False, "ptxas was not found, though it is in the environment"),
         (True, True, "another ptxas wins over the environment's through PATH"),
+        (True, True, "Activate the environment after any module"),
         (False, True, "stands in for it, through PATH"),
         (False, False, "ptxas is not in the environment\nInstall `cuda-nvcc-tools`"),
     ],
@@ -156,6 +157,13 @@ def test_where_a_tool_comes_from(bench, monkeypatch, inside, outside, expected):
     bench.probe("compile", "import shutil; probe.tool('ptxas', shutil.which('ptxas'))")
 
     assert expected in said(bench.check()["compile"])
+
+
+def test_a_tool_from_a_folder_that_the_project_has_built_in(bench):
+    put(bench.prefix, {"nvvm/libdevice/libdevice.10.bc": b""})
+    bench.probe("compile", "probe.tool('libdevice.10.bc', '/opt/cuda/libdevice.10.bc')")
+
+    assert f"Set CUDA_HOME={bench.prefix}" in said(bench.check()["compile"])
 
 
 @pytest.mark.parametrize("compiler", [None, "no-such-compiler", "false"])
