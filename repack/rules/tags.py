@@ -88,13 +88,12 @@ def runs_on(ref: WheelRef, target: Target) -> bool:
 
 
 def best(refs: Iterable[WheelRef], target: Target) -> WheelRef | None:
-    """The most specific wheel, as pip takes; but for the oldest glibc, to serve more machines."""
+    """The most specific wheel, as pip takes. One for an older glibc may be built without CUDA."""
 
     def rank(ref: WheelRef) -> tuple[object, ...]:
         label = python_label(ref, target.python)
         specific = (label != "py", label != "abi3", not is_pure(ref), lowest_python(ref))
-        glibc = -(glibc_floor(ref) or (2, 999))[1]
-        return ref.yanked is None, ref.version, specific, glibc, ref.build
+        return ref.yanked is None, ref.version, specific, glibc_floor(ref) or (2, 0), ref.build
 
     return max((ref for ref in refs if runs_on(ref, target)), key=rank, default=None)
 

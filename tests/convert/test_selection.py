@@ -6,7 +6,7 @@ import pytest
 from support import elf
 from support.packages import convert, convert_all
 from support.running import refusal, repack
-from support.wheels import CP, PURE, PYTHON, jax_release, make_wheel
+from support.wheels import CP, MACHINE, PURE, PYTHON, jax_release, make_wheel
 
 from repack.model.target import Driver, Gpu
 from repack.sources import host
@@ -203,3 +203,9 @@ def test_the_install_line_names_the_channel_first_and_the_plugins_build(
         "jax==0.4.31",
         f"jax-cuda12-plugin=0.4.31=cuda12_repack_{label}_h*",
     ]
+
+
+def test_the_wheel_for_the_newest_glibc_that_the_target_has_is_taken(wheels, index):
+    old, new = (make_wheel(wheels, tag=f"py3-none-manylinux_2_{n}_{MACHINE}") for n in (17, 28))
+    assert planned("demo")[0]["wheel"] == new.name
+    assert planned("demo", "--glibc", "2.27")[0]["wheel"] == old.name
