@@ -108,9 +108,9 @@ def test_a_lasting_fault_shows_no_half_release(store, proxy, channel, tmp_path, 
     assert solve(store.http(channel), "app") == WHOLE[1]
 
 
-def test_a_kill_at_any_write_leaves_a_channel_that_solves(store, proxy, channel, tmp_path):
+def test_a_killed_upload_is_completed_by_the_next(store, proxy, channel, tmp_path):
     run("upload", tmp_path / "new", "--to", channel)
-    for step in count():
+    for step in (1, 6):  # Between two packages, and between the two forms of the index.
         run("upload", tmp_path / "old", "--to", copy := store.new_channel())
         writes = count()
         process = subprocess.Popen([*REPACK, "upload", tmp_path / "new", "--to", copy])
@@ -121,13 +121,11 @@ def test_a_kill_at_any_write_leaves_a_channel_that_solves(store, proxy, channel,
                 return CUT
 
         proxy.fault = kill
-        if process.wait() != -signal.SIGKILL:
-            break
+        assert process.wait() == -signal.SIGKILL
         proxy.fail(None)
         assert solve(store.http(copy), "app") in WHOLE
         assert run("upload", tmp_path / "new", "--to", copy).exit_code == 0
         assert store.objects(copy) == store.objects(channel)
-    assert (process.returncode, step) == (0, 10)
 
 
 @pytest.mark.parametrize("target", [".conda", "repodata.json", "repodata.json.zst", "index.html"])

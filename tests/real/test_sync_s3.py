@@ -68,10 +68,9 @@ def test_jax_is_synced_and_micromamba_installs_it(store, proxy, tmp_path):
     )
     ours = [it for it in solved["actions"]["LINK"] if it["url"].startswith(store.http(channel))]
     assert [each["version"] for each in ours] == ["0.4.31"] * 4
-    subprocess.run(
-        [*create, *(each["url"] for each in ours if each["subdir"] != "noarch")], check=True
-    )
-    assert len(list(tmp_path.glob("env/conda-meta/jax*-0.4.31-*.json"))) == 3
+    python = (each for each in solved["actions"]["LINK"] if each["name"] == "python")
+    subprocess.check_output([*create, "--no-pyc", *(each["url"] for each in (*python, *ours))])
+    assert len(list(tmp_path.glob("env/conda-meta/jax*-0.4.31-*.json"))) == 4
     assert list(tmp_path.glob("env/lib/python3.11/site-packages/jax_plugins/*/xla_cuda_plugin.so"))
 
 
