@@ -1,5 +1,6 @@
 """Why a library or tool does not come from the environment, and what to do about it."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from repack.verify.environment import CondaPackage
@@ -44,6 +45,14 @@ def stray(inspection: Inspection, name: str, path: Path, *, from_conda: bool) ->
 def absent(inspection: Inspection, name: str, stand_in: Path | None = None) -> Finding | None:
     """None if the environment has `name`. `stand_in` is the file that took its place."""
     return None if _copies(inspection, name) else _missing(inspection, name, stand_in)
+
+
+def never_shipped(inspection: Inspection, name: str, stand_in: Path) -> Finding | None:
+    """A warning for an optional tool, unless the environment has it or ought to."""
+    if _copies(inspection, name) or _claimant(inspection, name):
+        return None
+    hint = f"If it does not fit, use conda-forge's {inspection.catalog.cuda.named(_TOOLS).package}"
+    return replace(_missing(inspection, name, stand_in), hint=hint, warning=True)
 
 
 def unfound(inspection: Inspection, name: str) -> Finding:

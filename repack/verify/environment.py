@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 from repack.errors import RepackError
 from repack.formats.elf import BadElf
 from repack.model.package import Build
+from repack.rules.info import origin_path
 from repack.verify.loader import Binary
 
 
@@ -135,6 +136,11 @@ class Environment:
             if os.path.relpath(path, each.folder.parent) in each.record:
                 return each
         return None
+
+    def origin_of(self, package: CondaPackage) -> Mapping[str, Any]:
+        """What repack recorded for a package that is no Python distribution."""
+        path = self.prefix / origin_path(package.name)
+        return _read_json(path) if path.exists() else {}
 
     def contains(self, path: Path) -> bool:
         return Path(os.path.realpath(path)).is_relative_to(self.prefix)

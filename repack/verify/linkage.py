@@ -75,6 +75,22 @@ class Linkage:
         found = first_in([*folders, *self._from_python], soname)
         return found or self._inspection.host.library(soname)
 
+    def lacks_driver(self, path: Path) -> bool:
+        """It, or what it needs, links to one of the driver's libraries that this machine lacks."""
+        inspection, waiting, seen = self._inspection, [path], set()
+        while waiting:
+            if (path := waiting.pop()) in seen:
+                continue
+            seen.add(path)
+            for binary in self._read(path):
+                for soname in binary.info.needed:
+                    if inspection.catalog.system.is_driver(soname):
+                        if not inspection.host.library(soname):
+                            return True
+                    elif found := first_in(binary.folders + self._from_python, soname):
+                        waiting.append(found)
+        return False
+
     def _check_shipped(self, binary: Binary, shipment: _Shipment) -> None:
         inspection, shown = self._inspection, self._environment.show(binary.path)
         self._findings += too_new(inspection, [binary])
@@ -97,7 +113,7 @@ class Linkage:
                 self._unresolved(binary, soname, found)
             elif cuda and (finding := diagnosis.absent(inspection, soname, found)):
                 # Other builds may preload it from Python, or never load this file.
-                self._findings.append(replace(finding, warning=True))
+                self._needed_by(binary, replace(finding, warning=True))
 
     def _check_dependency(self, binary: Binary, inherited: tuple[Path, ...]) -> None:
         self._findings += too_new(self._inspection, [binary])
@@ -109,7 +125,7 @@ class Linkage:
                 # One that is there may be loaded already; the load check has the last word.
                 finding := diagnosis.absent(self._inspection, soname, found)
             ):
-                self._findings.append(finding)
+                self._needed_by(binary, finding)
 
     def _wanted(self, sonames: Iterable[str]) -> list[str]:
         system = self._inspection.catalog.system
@@ -122,10 +138,14 @@ class Linkage:
 
     def _unresolved(self, binary: Binary, soname: str, outside: Path | None) -> None:
         if finding := diagnosis.absent(self._inspection, soname, outside):
-            self._findings.append(finding)
+            self._needed_by(binary, finding)
         else:
             goal = f"leads to {outside}" if outside else f"does not lead to {soname}"
             self._not_relinked(f"the search path of {self._environment.show(binary.path)} {goal}")
+
+    def _needed_by(self, binary: Binary, finding: Finding) -> None:
+        needer = f"{self._environment.show(binary.path)} needs it"
+        self._findings.append(replace(finding, details=(*finding.details, needer)))
 
     def _not_relinked(self, detail: str) -> None:
         self._findings.append(Finding("a converted package is not relinked", _RECONVERT, (detail,)))
@@ -163,7 +183,14 @@ class Linkage:
         for package in inspection.packages:
             if package not in with_metadata:
                 paths = [file.path for file in package.files if not file.link]
-                yield _Shipment(self._read(*paths), package.converted, {})
+                origin = self._environment.origin_of(package)
+                files, prefix = origin.get("files", {}), self._environment.prefix
+                yield _Shipment(
+                    self._read(*paths),
+                    package.converted,
+                    {prefix / name: entry.get("dlopen", []) for name, entry in files.items()},
+                    tuple(origin.get("optional", ())),
+                )
 
 
 def too_new(inspection: Inspection, binaries: Iterable[Binary]) -> Iterator[Finding]:

@@ -45,6 +45,15 @@ class Project:
                     found[probe.folder / probe.script, probe.arguments] = probe
         return list(found.values())
 
+    def optional_tools(self) -> set[str]:
+        """The file names of the links that may lead nowhere."""
+        paths = [
+            path for each in self.distributions for path in each.origin.get("optional_links", ())
+        ]
+        rules = (link for each in self.distributions for link in self.rules_for(each).link)
+        paths += [link.path for link in rules if link.optional]
+        return {path.rpartition("/")[2] for path in paths}
+
     def modules(self) -> list[str]:
         """What it offers for import at the top level."""
         pattern = re.compile(r"([A-Za-z]\w*)(?:/__init__\.py|\.py|\.(?:cpython-[\w-]+|abi3)\.so)")

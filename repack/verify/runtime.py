@@ -30,6 +30,7 @@ def check_load(inspection: Inspection, linkage: Linkage) -> Check:
                 soname = _soname(inspection, project, name)
                 if soname and (path := linkage.search(project, soname)):
                     rest.setdefault(soname, path)
+            rest = {soname: path for soname, path in rest.items() if not linkage.lacks_driver(path)}
             runs.append((project, run_probe(inspection, project, probe, gpus=gpus, also_load=rest)))
     check = judge(inspection, "load", runs)
     if check.status != "pass" or any(outcome.proved for _, outcome in runs):
@@ -71,6 +72,8 @@ def judge(inspection: Inspection, name: ProbedCheck, runs: list[Run]) -> Check:
         # Causes go before the symptoms that the probe saw.
         for file in files:
             stray = diagnosis.stray(inspection, file.name, Path(file.path), from_conda=from_conda)
+            if stray and file.name in project.optional_tools():
+                stray = diagnosis.never_shipped(inspection, file.name, Path(file.path)) or stray
             findings += filter(None, [stray])
             used.setdefault(file.path, file)
         findings += _unused(inspection, project, outcome, files)

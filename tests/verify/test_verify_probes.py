@@ -1,8 +1,9 @@
+import json
 import shutil
 from pathlib import Path
 
 import pytest
-from miniature import PLATFORM, SITE, core, cublas, cudnn, demo, distribution, put, said
+from miniature import PLATFORM, SITE, core, cublas, cudnn, demo, distribution, library, put, said
 
 from repack.errors import RepackError
 from repack.model.target import MACHINES
@@ -206,3 +207,34 @@ def test_a_probe_for_one_platform(bench, platform):
     bench.probe("compile", "", f'platform = "{platform}"')
 
     assert bench.check()["compile"].status == ("pass" if platform == PLATFORM else "skipped")
+
+
+@pytest.mark.parametrize(
+    ("optional", "owned", "status"),
+    [(True, False, "pass"), (True, True, "fail"), (False, False, "fail")],
+)
+def test_a_system_tool_may_stand_in_only_for_an_optional_one(bench, optional, owned, status):
+    put(bench.prefix, demo(optional_links=["demo/nvlink"] * optional).files)
+    record = {"name": "tools", "version": "1", "build": "0", "files": ["bin/nvlink"] * owned}
+    put(bench.prefix, {"conda-meta/tools.json": json.dumps(record).encode()})
+    bench.probe("compile", "probe.tool('nvlink', '/opt/cuda/nvlink')")
+
+    check = bench.check()["compile"]
+
+    assert check.status == status and "/opt/cuda/nvlink stands in for it" in said(check)
+
+
+def test_a_library_that_links_to_an_absent_driver_is_not_loaded(bench):
+    if Host({}).library("libnvidia-ml.so.1"):
+        pytest.skip("this machine has the driver")
+    parts = {
+        "lib/libcudnn.so.9": library("libcudnn.so.9", "", ("libcudnn_ops.so.9",), "$ORIGIN"),
+        "lib/libcudnn_ops.so.9": library("libcudnn_ops.so.9", "", ("libnvidia-ml.so.1",)),
+    }
+    put(bench.prefix, parts)
+
+    without = bench.check()["load"]
+    bench.on_library_path("driver", {"libnvidia-ml.so.1": library("libnvidia-ml.so.1")})
+
+    assert without.status == "pass" and "libcudnn.so.9" not in used(without)
+    assert "libcudnn.so.9" in used(bench.check()["load"])

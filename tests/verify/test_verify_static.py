@@ -18,6 +18,7 @@ from miniature import (
 )
 
 from repack.errors import RepackError
+from repack.rules.info import origin_path
 from repack.verify import VerifyOptions, verify_install, verify_prefix
 
 
@@ -197,3 +198,18 @@ def test_a_damaged_package_record(bench, content):
 
     with pytest.raises(RepackError, match=r"broken-1-0\.json is damaged"):
         bench.check()
+
+
+@pytest.mark.parametrize(("optional", "status"), [(["libmpi.so.*"], "pass"), ([], "fail")])
+def test_what_a_converted_library_may_lack(bench, optional, status):
+    files = {
+        "lib/plugin.so": library("plugin.so", "", ("libmpi.so.40",), "$ORIGIN"),
+        origin_path("shmem"): json.dumps({"optional": optional}).encode(),
+    }
+    record = {"name": "shmem", "version": "1", "build": "repack_h1234567_0", "files": list(files)}
+    put(bench.prefix, files | {"conda-meta/shmem.json": json.dumps(record).encode()})
+
+    check = bench.check(level="static")["linkage"]
+
+    assert check.status == status
+    assert ("lib/plugin.so needs it" in said(check)) == (status == "fail")
