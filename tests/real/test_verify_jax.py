@@ -397,7 +397,7 @@ def test_another_cuda_wins_through_ld_library_path_and_path(machine):
 
     cause = "another libcudnn.so.9 wins .* through LD_LIBRARY_PATH"
     named(report["load"], cause, f"Take {system}/lib out of LD_LIBRARY_PATH")
-    named(report["compile"], "another ptxas wins .* through PATH", f"Take {system}/bin out of PATH")
+    named(report["compile"], "another ptxas wins .* through PATH", f"take {system}/bin out of PATH")
 
 
 def test_another_cuda_wins_through_ldconfig(machine):
@@ -487,3 +487,14 @@ def test_the_arithmetic_of_the_gpu_probe_on_the_cpu(machine):
         "matmul, convolution, fft, solve, sparse product, jitted kernel, collective "
         "agree with NumPy"
     )
+
+
+@pytest.mark.parametrize("version", ["0.4.23", "0.4.38"])
+def test_the_releases_that_search_path_first(machine, version):
+    machine.load_module()
+
+    report = verify(f"jaxlib=={version}", *RELEASE[1:], "-o", machine.folder / "channel")
+
+    tools = {each.name for each in report["compile"].used}
+    assert report["load"].status == "pass" and {"ptxas", "nvlink"} <= tools
+    assert all(Path(each.path).is_relative_to(report.prefix) for each in report["compile"].used)
