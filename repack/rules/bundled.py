@@ -75,7 +75,9 @@ def strip(
         library, rule = copy.library, declared.get(copy.library)
         versions = [each.version for each in copies if each.library == library and each.version]
         versions += [Version(rule.at_least)] if rule and rule.at_least else []
-        if major not in copy.majors:
+        if copy.majors and not major:
+            notes.append(f"kept {copy.member}: it goes with copies that no conda package has")
+        elif major not in copy.majors:
             series = f" for CUDA {major}" if major else ""
             notes.append(f"kept {copy.member}: {library.package}{series} lacks its soname")
         elif not (versions or rule or library.name in required):

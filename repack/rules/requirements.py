@@ -121,7 +121,8 @@ class Reader:
 
     def cuda_extras(self, facts: WheelFacts) -> list[str]:
         """The extras that hold the wheel's CUDA: by their name, or by what its files need."""
-        table, found = self.catalog.cuda, []
+        table = self.catalog.cuda
+        found: list[str] = []
         needed = {name for member in facts.members if member.elf for name in member.elf.needed}
         linked = {hit[0] for hit in map(table.by_soname, needed) if hit}
         for extra in dict.fromkeys(map(canonicalize_name, facts.metadata.extras)):
