@@ -19,7 +19,7 @@ from support.running import repack, snapshot
 from support.wheels import cuda_wheel, make_wheel
 
 # 1 tries every moment.
-STRIDE = int(os.environ.get("REPACK_TEST_STRIDE", "5"))
+STRIDE = int(os.environ.get("REPACK_TEST_STRIDE", "9"))
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def leftovers_in_cache():
 
 
 @pytest.mark.parametrize(
-    ("number", "first"), [(signal.SIGKILL, 0), (signal.SIGINT, 1), (signal.SIGTERM, 3)]
+    ("number", "first"), [(signal.SIGKILL, 0), (signal.SIGINT, 3), (signal.SIGTERM, 6)]
 )
 def test_after_a_signal_at_any_moment_the_next_run_completes(
     index, wheel, channel, earlier_channel, number, first

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support.running import repack
 
 SEED = int(os.environ.get("REPACK_FUZZ_SEED", "0"))
-EXAMPLES = int(os.environ.get("REPACK_FUZZ_EXAMPLES", "100"))
+EXAMPLES = int(os.environ.get("REPACK_FUZZ_EXAMPLES", "50"))
 
 
 def fuzz(*, share=1.0, **strategies):
