@@ -55,13 +55,19 @@ def convert(
     from repack.workflows import convert as workflow
     from repack.workflows.workspace import Workspace
 
-    output = output.expanduser().resolve()
+    # A link stays in the install line, but clients would misread `..` after one.
+    output = (Path.resolve if ".." in output.parts else Path.absolute)(output.expanduser())
     done = workflow.convert(Workspace(options, out), all_specs(specs, requirement), output)
     if not any(package.created for package in done.packages):
         out.status("Nothing to do: the channel has every package")
     client = install_with or next(
         (each for each in get_args(Client) if shutil.which(each)), "conda"
     )
+    if client == "micromamba" and " " in str(output):
+        out.note(
+            "micromamba cannot read a channel whose path has a space. "
+            "Give --output a link to it, or use --install-with conda"
+        )
     commands = {each: _install_line(client, each, output, options) for each in done.installs}
 
     rows = [

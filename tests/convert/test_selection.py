@@ -209,3 +209,11 @@ def test_the_wheel_for_the_newest_glibc_that_the_target_has_is_taken(wheels, ind
     old, new = (make_wheel(wheels, tag=f"py3-none-manylinux_2_{n}_{MACHINE}") for n in (17, 28))
     assert planned("demo")[0]["wheel"] == new.name
     assert planned("demo", "--glibc", "2.27")[0]["wheel"] == old.name
+
+
+def test_a_path_that_micromamba_cannot_read_gets_a_note_and_a_link_avoids_it(wheels, tmp_path):
+    arguments = (make_wheel(wheels), "--install-with", "micromamba", "-o")
+    assert "path has a space" in repack(*arguments, "my channel").err
+    (tmp_path / "link").symlink_to("my channel")
+    done = repack(*arguments, "link")
+    assert "path has a space" not in done.err and "/link -c conda-forge" in done.out

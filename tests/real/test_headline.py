@@ -24,7 +24,7 @@ pytestmark = [
 
 @pytest.fixture(scope="module")
 def channel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("headline") / "my channel"
+    folder = tmp_path_factory.mktemp("headline") / "canal-é"
     repack(*HEADLINE, "-o", folder)
     yield folder
     shutil.rmtree(folder)

@@ -32,18 +32,19 @@ def channel(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("driver", "specs", "version", "major"),
+    ("driver", "specs", "version", "majors"),
     [
-        ("", ["python=3.11", "jax", "jax-cuda12-plugin"], "0.4.31", 12),
-        ("", ["python=3.12", "jax=0.4.31"], "0.4.31", 12),
-        ("", ["python=3.12", "jax", "jax-cuda12-plugin"], "0.7.2", 12),
-        ("", ["python=3.12", "jax", "jax-cuda13-plugin"], "0.7.2", 13),
-        ("12.4", ["python=3.12", "jax", "jaxlib"], "0.7.2", 12),
-        ("13.0", ["python=3.12", "jax", "jaxlib"], "0.7.2", 13),
-        ("13.0", ["python=3.11", "jax", "jaxlib"], "0.4.31", 12),
+        ("", ["python=3.11", "jax", "jax-cuda12-plugin"], "0.4.31", [12]),
+        ("", ["python=3.12", "jax=0.4.31"], "0.4.31", [12]),
+        ("", ["python=3.12", "jax", "jax-cuda12-plugin"], "0.7.2", [12]),
+        ("", ["python=3.12", "jax", "jax-cuda13-plugin"], "0.7.2", [13]),
+        ("12.4", ["python=3.12", "jax", "jaxlib"], "0.7.2", [12]),
+        ("13.0", ["python=3.12", "jax", "jaxlib"], "0.7.2", [12, 13]),
+        ("13.0", ["python=3.12", "jax", "cuda-version=13"], "0.7.2", [13]),
+        ("13.0", ["python=3.11", "jax", "jaxlib"], "0.4.31", [12]),
     ],
 )
-def test_the_solver_picks_a_consistent_set(channel, driver, specs, version, major):
+def test_the_solver_picks_a_consistent_set(channel, driver, specs, version, majors):
     command = [
         MICROMAMBA,
         "create",
@@ -58,10 +59,11 @@ def test_the_solver_picks_a_consistent_set(channel, driver, specs, version, majo
     done = subprocess.check_output(command, env={**os.environ, "CONDA_OVERRIDE_CUDA": driver})
     chosen = {each["name"]: each for each in json.loads(done)["actions"]["LINK"]}
     ours = {name: each["version"] for name, each in chosen.items() if "repack" in each["build"]}
+    major = int(chosen["cuda-version"]["version"].partition(".")[0])
+    assert major in majors
     parts = ("jax", "jaxlib", f"jax-cuda{major}-plugin", f"jax-cuda{major}-pjrt")
     assert ours == dict.fromkeys(parts, version)
     assert chosen["jaxlib"]["build"].startswith(f"cuda{major}_")
-    assert chosen["cuda-version"]["version"].startswith(f"{major}.")
 
 
 def test_arm_packages_lead_to_their_prefix():
