@@ -157,8 +157,8 @@ def test_an_edit_changes_what_was_asked_and_the_file_loads(case):
     ],
 )
 def test_a_file_is_edited_in_place_when_that_harms_no_other_string(case, in_place):
-    content = case.build()
-    if case.symbols and content.count(b"\0lib\0") > 1:  # One is in the table for debuggers.
+    # One copy of the symbol's name is in the table for debuggers.
+    if Case(symbols=("lib",)).build().count(b"\0lib\0") > 1 and not in_place:
         pytest.skip("this linker shares no tails")
     assert check_edit(case) == in_place
 
