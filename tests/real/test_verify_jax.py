@@ -109,7 +109,9 @@ class Machine:
     def driver(self, **macros):
         assert build_stand_in_driver(self.folder / "driver/libcuda.so.1", **macros) is None
 
-    def verify(self, *arguments, status=1):
+    def verify(self, *arguments, status=1, compiles=False):
+        if not compiles:  # That check is the slowest, and the others must work without it.
+            self.setenv("CC", "no-such-compiler")
         return verify("--prefix", self.prefix, *arguments, status=status)
 
     def remove(self, package):
@@ -364,7 +366,7 @@ def test_pips_wheels_shadow_the_prefix(machine):
     machine.pip_install("nvidia-cuda-runtime-cu12", "12.3.101")
     machine.pip_install("nvidia-cuda-nvcc-cu12", "12.3.107")
 
-    report = machine.verify()
+    report = machine.verify(compiles=True)
 
     fix = "pip uninstall nvidia-cuda-nvcc-cu12 nvidia-cuda-runtime-cu12"
     named(report["load"], "pip's nvidia-cuda-runtime-cu12 12.3.101 shadows .* libcudart", fix)
@@ -374,7 +376,7 @@ def test_pips_wheels_shadow_the_prefix(machine):
 def test_a_module_does_not_disturb_a_sound_environment(machine):
     machine.load_module()
 
-    assert_proven(machine.verify(status=0))
+    assert_proven(machine.verify(status=0, compiles=True))
 
 
 def test_a_twin_of_conda_forges_cudnn_wins(machine):
@@ -393,7 +395,7 @@ def test_another_cuda_wins_through_ld_library_path_and_path(machine):
     machine.set_runpath("$ORIGIN/../../..")
     (machine.site / "nvidia/cuda_nvcc/bin/ptxas").unlink()
 
-    report = machine.verify()
+    report = machine.verify(compiles=True)
 
     cause = "another libcudnn.so.9 wins .* through LD_LIBRARY_PATH"
     named(report["load"], cause, f"Take {system}/lib out of LD_LIBRARY_PATH")
@@ -421,7 +423,7 @@ def test_another_cuda_wins_through_ldconfig(machine):
 def test_a_missing_compiler_part(machine, path):
     (machine.prefix / path).unlink()
 
-    report = machine.verify()
+    report = machine.verify(compiles=True)
 
     named(report["compile"], f"{Path(path).name} is not in the environment", "Reinstall cuda-nv")
 
@@ -435,6 +437,7 @@ def test_no_driver(machine):
     report = machine.verify("--require-gpu")
 
     assert report.failures == (report["gpu"],)
+    assert report["load"].status == "pass" and "C compiler" in report["compile"].summary
     named(report["gpu"], "there is no NVIDIA driver", "NVIDIA's driver")
 
 
