@@ -41,7 +41,8 @@ def _rattler(wheels: list[Path], *options: str) -> Command:
             "build": {"script": f"pip install --no-deps --no-index {shlex.quote(str(wheel))}"},
             "requirements": {"host": [f"python {PYTHON}.*", "pip"]},
         }
-        (path := wheel.with_suffix(".yaml")).write_text(json.dumps(recipe))
+        (folder := wheel.with_name(name)).mkdir(exist_ok=True)  # All that is in it gets packed.
+        (path := folder / "recipe.yaml").write_text(json.dumps(recipe))
         build = ["rattler-build", "build", "-r", path, "-c", "conda-forge", "--output-dir", "out"]
         commands.append([*build, "--test", "skip", *options])
     return _one_by_one(commands)
