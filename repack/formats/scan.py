@@ -1,10 +1,12 @@
 """One read of a wheel that finds all that planning needs."""
 
 import calendar
+import hashlib
 import re
 import stat
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,6 +15,7 @@ from packaging.utils import canonicalize_name, canonicalize_version, parse_wheel
 from repack.formats.elf import MAGIC, BadElf, read_elf
 from repack.formats.files import naming
 from repack.formats.metadata import parse_entry_points, parse_metadata
+from repack.formats.spool import Spool
 from repack.formats.wheel import WheelFile
 from repack.model.wheel import ElfInfo, Member, Metadata, WheelFacts
 
@@ -24,15 +27,16 @@ _FIRST_ZIP_DAY = calendar.timegm((1980, 1, 2, 0, 0, 0))
 _EARLIEST_ZONE = 14 * 3600
 
 
-def scan(wheel: WheelFile, sha256: str, scratch: Path) -> WheelFacts:
+def scan(wheel: WheelFile, sha256: str, scratch: Path, spool: Spool | None = None) -> WheelFacts:
     metadata = read_metadata(wheel)
     entry_points = f"{wheel.dist_info}/entry_points.txt"
     notes: list[str] = []
+    read = partial(_elf, wheel, sha256, scratch, spool)
     return WheelFacts(
         sha256=sha256,
         dist_info=wheel.dist_info,
         metadata=metadata,
-        members=tuple(_member(wheel, path, scratch, notes) for path in sorted(wheel.members)),
+        members=tuple(_member(wheel, path, read, notes) for path in sorted(wheel.members)),
         entry_points=(
             _parse(wheel, entry_points, parse_entry_points) if entry_points in wheel.members else ()
         ),
@@ -73,7 +77,9 @@ def _timestamp(wheel: WheelFile) -> int:
     return max(newest - _EARLIEST_ZONE, _FIRST_ZIP_DAY)
 
 
-def _member(wheel: WheelFile, path: str, scratch: Path, notes: list[str]) -> Member:
+def _member(
+    wheel: WheelFile, path: str, read: Callable[[str], ElfInfo | None], notes: list[str]
+) -> Member:
     entry = wheel.members[path]
     mode = entry.external_attr >> 16
     if stat.S_ISLNK(mode):
@@ -82,7 +88,7 @@ def _member(wheel: WheelFile, path: str, scratch: Path, notes: list[str]) -> Mem
         except UnicodeDecodeError:
             raise wheel.fault(f"the link {path} has no readable target") from None
     try:
-        elf = _elf(wheel, path, scratch)
+        elf = read(path)
     except BadElf as error:
         if _SHARED_OBJECT.search(path):
             raise wheel.fault(f"{path} is not a valid ELF library ({error})") from None
@@ -99,13 +105,26 @@ def starts_with(wheel: WheelFile, path: str, prefix: bytes) -> bool:
     return head.startswith(prefix)
 
 
-def _elf(wheel: WheelFile, path: str, scratch: Path) -> ElfInfo | None:
+def _elf(
+    wheel: WheelFile, sha256: str, scratch: Path, spool: Spool | None, path: str
+) -> ElfInfo | None:
     if not starts_with(wheel, path, MAGIC):
         return None
     # The tables lie anywhere in the file, and a deflated stream cannot seek.
-    with naming(scratch), tempfile.TemporaryFile(dir=scratch) as file:
-        file.writelines(wheel.chunks(path))
-        return read_elf(file)
+    size = wheel.members[path].file_size
+    if not (spool and (kept := spool.reserve(size))):
+        with naming(scratch), tempfile.TemporaryFile(dir=scratch) as unnamed:
+            unnamed.writelines(wheel.chunks(path))
+            return read_elf(unnamed)
+    digest = hashlib.sha256()
+    with naming(kept), kept.open("x+b") as file:
+        for chunk in wheel.chunks(path):
+            digest.update(chunk)
+            file.write(chunk)
+        found = read_elf(file)
+    if digest.digest() == wheel.recorded_sha256(path):  # Else packing reports it, or excuses it.
+        spool.keep(sha256, path, kept, size)
+    return found
 
 
 def library_names(wheel: WheelFile, path: str) -> set[str]:

@@ -107,7 +107,8 @@ class Inventory:
         if wheel is not self.anchor:
             version = self._base(version)
             public = Version(version.public)
-            labelled = sorted((v for v in releases if Version(v.public) == public), reverse=True)
+            local = (each for each in releases if each.local and Version(each.public) == public)
+            labelled = sorted(local, reverse=True)
             version = next((v for v in (version, public, *labelled) if v in releases), version)
         refs = releases.get(version, [])
         return [ref for ref in refs if ref.yanked is None or self.spec.exact]

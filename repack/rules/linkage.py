@@ -80,9 +80,9 @@ class Linker:
                 linkage.cuda.append(Need(library.name, SpecifierSet(), rule.reason))
 
         renames = {old: self.renames[old] for old in elf.needed if old in self.renames}
-        # Python's search path reaches neither a program nor a file with DT_RUNPATH.
-        inherits = not (elf.runpath or (elf.program and not elf.soname and ".so" not in path))
-        inherits &= not self.standalone
+        # Python's search path reaches no program, and a library only once it has no DT_RUNPATH.
+        inherits = not (self.standalone or (elf.program and not elf.soname and ".so" not in path))
+        wants_runtime = any(map(self.catalog.system.is_inherited, elf.needed))
         wants_prefix = path in linkage.loads or (self.standalone and bool(elf.needed))
         unprovided = []
         for old in elf.needed:
@@ -94,8 +94,12 @@ class Linker:
             elif folder and not (inherits and self.catalog.system.is_inherited(soname)):
                 wants_prefix = True
                 kept += [_entry(folder, origin)] * (folder != "lib")
-        if wants_prefix or stray:
+        if wants_prefix or stray or (elf.runpath and wants_runtime):
             search_path = tuple(dict.fromkeys([*kept, _entry("lib", origin)]))
+            # As DT_RPATH, what it has will do, which spares rewriting the whole file.
+            grows = len(":".join(search_path)) > len(":".join(elf.search_path))
+            if grows and kept and not wants_prefix:
+                search_path = tuple(dict.fromkeys(kept))
             changed = tuple((old, new) for old, new in renames.items() if old != new)
             if changed or elf.runpath or search_path != elf.search_path:
                 linkage.relinks[path] = Relink(search_path, changed)

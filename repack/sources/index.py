@@ -1,5 +1,6 @@
 """The wheels that a simple index and `--find-links` pages offer."""
 
+import hashlib
 import os
 import posixpath
 import re
@@ -85,9 +86,12 @@ class Index:
                     hint="Write it as https://HOST/simple",
                 )
             return url
-        from pypi_simple import PYPI_SIMPLE_ENDPOINT
+        # pypi-simple is slow to import, and a run with nothing to do needs it for nothing else.
+        if not (default := self._cache.read("defaults", "index")):
+            from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
-        return PYPI_SIMPLE_ENDPOINT
+            self._cache.write("defaults", "index", default := PYPI_SIMPLE_ENDPOINT)
+        return str(default)
 
     def _address(self, place: str) -> str:
         if "://" in place:
@@ -110,20 +114,26 @@ class Index:
         if path := local_path(url):
             path = path / "index.html" if path.is_dir() else path
             return self._links(_parse(url, "text/html", _read(path))) if path.exists() else None
+        page = self._cache.read("pages", url)
         if self._remote.offline:
-            if (page := self._cache.read("pages", url)) is None:
+            if page is None:
                 raise RepackError(
                     f"{url} is not in the cache", hint="Run the command once without --offline"
                 )
             links: list[Link] | None = page["links"]
             return links
-        links = None
+        links, digest = None, None
         if found := self._remote.read(url, _ACCEPT, LARGEST_PAGE):
             response, body = found
+            digest = hashlib.sha256(response.url.encode() + body).hexdigest()
+            if page and page.get("digest") == digest:
+                return list(page["links"])
             links = _parse(response.url, response.headers.get("Content-Type", "text/html"), body)
             # A server must not lead us to a file on this machine.
             links = self._links(link for link in links if not local_path(link["url"]))
-        self._cache.write("pages", url, {"links": links})
+            if b"@" in body:  # The links may carry logins, which the cache must not hold.
+                digest = None
+        self._cache.write("pages", url, {"links": links, "digest": digest})
         return links
 
     def _links(self, links: Iterable[Link]) -> list[Link]:

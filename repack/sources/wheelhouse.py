@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from repack.errors import HashMismatch, RepackError
+from repack.formats.spool import Spool
 from repack.model.wheel import ElfInfo, EntryPoint, Member, Metadata, WheelFacts, WheelRef
 from repack.progress import Progress
 from repack.sources.cache import Cache, key_of
@@ -150,13 +151,13 @@ class Wheelhouse:
         stored = self._cache.read("scans", _scan_key(ref))
         return _facts_from(stored) if stored else None
 
-    def facts(self, ref: WheelRef) -> WheelFacts:
+    def facts(self, ref: WheelRef, spool: Spool | None = None) -> WheelFacts:
         if facts := self.scanned(ref):
             return facts
         from repack.formats.scan import scan
 
         with self.open(ref) as wheel:
-            facts = scan(wheel, str(ref.sha256), self._cache.folder("scans"))
+            facts = scan(wheel, str(ref.sha256), self._cache.folder("scans"), spool)
         self._cache.write("scans", _scan_key(ref), astuple(facts))
         return facts
 

@@ -1,5 +1,6 @@
 """Converting releases into a channel: all of them, or none."""
 
+import os
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,8 @@ from pathlib import Path
 
 from repack.destinations.folder import Folder
 from repack.errors import RepackError
-from repack.formats.files import scratch_folder, sweep_scratch
+from repack.formats.files import naming, scratch_folder, sweep_scratch
+from repack.formats.spool import Spool
 from repack.model.package import Conversion, Install, Package, PackageId
 from repack.model.plan import Plan
 from repack.progress import count, size_text
@@ -88,6 +90,13 @@ def _wait_for_relinking(plan: Plan) -> int:
     return plan.size // max(1, len(plan.files)) if any(file.relink for file in plan.files) else 0
 
 
+def _flush(written: Future[None], path: Path) -> None:
+    """Apart from the writing, so that no core waits for the disk."""
+    written.result()
+    with naming(path), path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
 def _pack(
     workspace: Workspace,
     releases: Sequence[Release],
@@ -101,26 +110,29 @@ def _pack(
 
     # One reader cannot feed many cores, and each package in progress costs a window of memory.
     at_once = 2 if workspace.threads >= 4 else 1
-    installs, started = [], 0.0
+    installs, started, spool = [], 0.0, Spool(scratch)
     writing: deque[Future[None]] = deque()
-    with ExitStack() as stack, pool(at_once) as packers:
-        for planned in stack.enter_context(closing(plan_all(workspace, releases, built))):
+    flushing: list[Future[None]] = []
+    with ExitStack() as stack, pool(at_once) as packers, pool(1) as flusher:
+        for planned in stack.enter_context(closing(plan_all(workspace, releases, built, spool))):
             plans = (*planned.others, *planned.own)
             for plan in sorted(plans, key=_wait_for_relinking):
                 if already_built(plan, built):
                     continue
                 started = started or time.monotonic()
-                packing = Packing(workspace, plan, number_for(workspace, plan, built), scratch)
+                number = number_for(workspace, plan, built)
+                packing = Packing(workspace, plan, number, scratch, spool)
                 stack.callback(packing.close)
                 built.append(packing.id)
                 created[packing.id] = packing.path
                 writing.append(packers.submit(packing.write))
+                flushing.append(flusher.submit(_flush, writing[-1], packing.path))
                 while len(writing) > at_once:
                     writing.popleft().result()
             ids = [each for plan in plans if (each := already_built(plan, built))]
             others = len(planned.others)
             installs.append(install_for(planned.release, ids[others:], ids[:others]))
-        for future in writing:
+        for future in flushing:
             future.result()
     report_downloads(workspace)
     if created:

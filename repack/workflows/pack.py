@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from repack.formats.elf import BadElf
 from repack.formats.elf_edit import relink
 from repack.formats.files import CHUNK, naming
 from repack.formats.metadata import edit_requirements
+from repack.formats.spool import Spool
 from repack.formats.wheel import WheelFile, record_hash, write_record
 from repack.model.plan import File, Plan
 from repack.rules import info
@@ -37,13 +39,17 @@ def _timestamp(plan: Plan) -> int:
 class Packing:
     """One package on its way. Relinking starts at once, so that it overlaps other work."""
 
-    def __init__(self, workspace: Workspace, plan: Plan, number: int, scratch: Path) -> None:
+    def __init__(
+        self, workspace: Workspace, plan: Plan, number: int, scratch: Path, spool: Spool
+    ) -> None:
         self._workspace, self._plan, self._number = workspace, plan, number
+        self._unpacked = partial(spool.take, str(plan.wheel.sha256))
         self.id = plan.id(number)
         self.path = scratch / self.id.location
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self._excused = ["*"] if workspace.options.ignore_record_hashes else plan.wrong_hashes
         with ExitStack() as stack:
+            stack.callback(spool.discard, str(plan.wheel.sha256))
             self._wheel = stack.enter_context(workspace.wheels.open(plan.wheel))
             for path in (each for each in self._wheel.missing() if not self._is_excused(each)):
                 raise self._wheel.mismatch(path, "is in RECORD, but not in the archive")
@@ -71,8 +77,6 @@ class Packing:
                 documents = info.documents(plan, self._number, timestamp)
                 files = {name: conda.to_json(value) for name, value in documents.items()}
                 writer.write_info(files | self._licences())
-            file.flush()
-            os.fsync(file.fileno())
 
     def _write_payload(self, tar: conda.Tar) -> None:
         plan, rows = self._plan, []
@@ -119,7 +123,8 @@ class Packing:
             spooled = self._relinked.popleft().result()
             self._relink_ahead()
             return spooled.stat().st_size, self._counted(_drain(spooled)), None
-        chunks = self._counted(self._checked(self._wheel, file.member))
+        kept = self._unpacked(file.member)
+        chunks = self._counted(_drain(kept) if kept else self._checked(self._wheel, file.member))
         if file.replacements or file.requirement_edits:
             self._wheel.check_small(file.member)
             content = self._edited(file, b"".join(chunks))
@@ -155,9 +160,10 @@ class Packing:
 
     def _relink(self, position: int, file: File) -> Path:
         assert file.member and file.relink
-        spooled = self.path.with_suffix(f".{position}.elf")
-        with naming(spooled), spooled.open("wb") as target:
-            target.writelines(self._checked(self._wheel, file.member))
+        if not (spooled := self._unpacked(file.member)):
+            spooled = self.path.with_suffix(f".{position}.elf")
+            with naming(spooled), spooled.open("wb") as target:
+                target.writelines(self._checked(self._wheel, file.member))
         try:
             relink(spooled, file.relink.search_path, dict(file.relink.renames))
         except BadElf as error:

@@ -12,6 +12,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from repack.errors import NeedsNewerSystem, RepackError
+from repack.formats.spool import Spool
 from repack.model.package import PackageId
 from repack.model.plan import Plan
 from repack.model.target import Cuda, Target
@@ -36,16 +37,19 @@ class Planned:
 
 
 def plan_all(
-    workspace: Workspace, releases: Sequence[Release], built: Sequence[PackageId] = ()
+    workspace: Workspace,
+    releases: Sequence[Release],
+    built: Sequence[PackageId] = (),
+    spool: Spool | None = None,
 ) -> Generator[Planned, None, None]:
     """Yields each as soon as its wheels are in, while those of the next are still on their way."""
-    releases, cores = identified(workspace, releases), Semaphore(workspace.threads)
+    releases, cores = identified(workspace, releases), Semaphore(workspace.threads + 1)
 
     def scan(ref: WheelRef) -> None:
         if not workspace.wheels.scanned(ref):
             workspace.wheels.fetch(ref)
             with cores:
-                workspace.wheels.facts(ref)
+                workspace.wheels.facts(ref, spool)
 
     with pool(max(CONNECTIONS, workspace.threads)) as executor:
         scans: dict[WheelRef, Future[None]] = {}

@@ -23,9 +23,9 @@ def main() -> int:
         parser.error(f"there is no part `{unknown.pop()}`")
     print(f"{len(os.sched_getaffinity(0))} cores, Python {sys.version.split()[0]}")
     held = True
-    for part in arguments.parts or PARTS:
-        with tempfile.TemporaryDirectory(prefix="repack-benchmark-") as folder:
-            work = Path(folder)
+    with tempfile.TemporaryDirectory(prefix="repack-benchmark-") as folder:
+        for part in arguments.parts or PARTS:
+            (work := Path(folder, part)).mkdir(exist_ok=True)
             if part == "jax":
                 results = speed.compare(speed.JAX, work, slow=not arguments.quick, repeats=3)
                 held = speed.judge(results)
@@ -36,7 +36,7 @@ def main() -> int:
             elif part == "start":
                 speed.start(work)
             elif part == "install":
-                installing.compare(work, slow=not arguments.quick)
+                installing.compare(work, Path(folder, "jax"), slow=not arguments.quick)
             else:
                 scale.compare(work)
     return 0 if held else 1

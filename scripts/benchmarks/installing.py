@@ -38,11 +38,12 @@ def _install(line: str, home: Path) -> float:
     return run.wall
 
 
-def compare(work: Path, *, slow: bool) -> None:
+def compare(work: Path, channels: Path, *, slow: bool) -> None:
+    """`channels` has a folder for each preset, which may already hold most packages."""
     presets = [each for each in PRESETS if slow or each != "small"]
     heading("Seconds to install", *presets)
     for client in ("micromamba", "conda", "pixi"):
-        lines = [_line(work / preset, client) for preset in presets]
+        lines = [_line(channels / preset, client) for preset in presets]
         _install(lines[0], work / "home")
         row(client, *(f"{_install(line, work / 'home'):.1f}" for line in lines))
         shutil.rmtree(work / "home")

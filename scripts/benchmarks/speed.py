@@ -82,6 +82,8 @@ def compare(requirements: list[str], work: Path, *, slow: bool, repeats: int) ->
                 runs[name].append(
                     measure(command, work / "run", RATTLER_CACHE_DIR=work / "rattler")
                 )
+                if name.startswith("repack") and not repeat:
+                    (work / "run/out").rename(work / name.split()[1])
                 shutil.rmtree(work / "run")
     peer = subprocess.check_output(["rattler-build", "--version"], text=True).strip()
     print(f"\n{', '.join(requirements)}; {peer}, whl2conda {version('whl2conda')}")

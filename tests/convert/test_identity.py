@@ -2,8 +2,10 @@
 
 import os
 import random
+import re
 
 import pytest
+from support import elf
 from support.packages import convert
 from support.running import refusal, repack, repack_process, snapshot
 from support.wheels import cuda_wheel, jax_release, make_wheel
@@ -94,3 +96,25 @@ def test_a_build_number_must_outrank_the_channels(wheels):
     assert builds(make_wheel(wheels), "--build-number", "5")[0].endswith("_5")
     changed = make_wheel(wheels, files={"demo.py": "changed"})
     assert "Use `--build-number 6`" in refusal(changed, "--build-number", "2")
+
+
+@pytest.mark.parametrize("search", ["$ORIGIN/../nvidia/cublas/lib", None])
+def test_a_large_library_gives_the_same_bytes_from_a_fresh_scan_and_a_cached_one(
+    wheels, tmp_path, search
+):
+    large = elf.library(source="char table[2000000] = {1};", search=search)
+    wheel = cuda_wheel(wheels, files={"demo/large.so": large})
+    fresh, cached = (convert(wheel, "-o", name) for name in ("fresh", "cached"))
+    assert fresh.path.read_bytes() == cached.path.read_bytes()
+    assert ((fresh.site / "demo/large.so").read_bytes() == large) == (search is None)
+    assert not list(tmp_path.rglob("*.elf"))
+
+
+def test_a_large_library_that_differs_from_record_is_refused(wheels):
+    large = elf.library(source="char table[2000000] = {1};")
+    wheel = make_wheel(
+        wheels,
+        files={"a.so": large},
+        edit_record=lambda text: re.sub(r"(a.so,sha256=).{4}", r"\1AAAA", text),
+    )
+    assert "a.so differs from RECORD" in refusal(wheel)

@@ -108,8 +108,15 @@ def test_large_segment_alignment_survives_a_longer_search_path(wheels, installed
 
 def test_runpath_hides_pythons_path_so_the_cxx_runtime_needs_relinking(wheels, installed):
     runtime = elf.provider("libstdc++.so.6")
-    package = convert(core(wheels, elf.user(runtime, search="$ORIGIN", runpath=True)))
-    assert elf.ask(installed(package, "libstdc++.so.6")) == 42
+    roomy = convert(
+        core(wheels, elf.user(runtime, search="$ORIGIN/../_solib/leftover", runpath=True))
+    )
+    assert elf.ask(installed(roomy, "libstdc++.so.6")) == 42
+    tight = convert(core(wheels, elf.user(runtime, search="$ORIGIN", runpath=True)))
+    assert elf.dynamic(tight.site / "demo/core.so") == {
+        "NEEDED": ["libstdc++.so.6"],
+        "RPATH": ["$ORIGIN"],
+    }
 
 
 def test_a_package_for_any_python_reaches_the_prefix_too(wheels, installed):
