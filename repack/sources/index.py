@@ -125,14 +125,15 @@ class Index:
         links, digest = None, None
         if found := self._remote.read(url, _ACCEPT, LARGEST_PAGE):
             response, body = found
-            digest = hashlib.sha256(response.url.encode() + body).hexdigest()
-            if page and page.get("digest") == digest:
-                return list(page["links"])
-            links = _parse(response.url, response.headers.get("Content-Type", "text/html"), body)
-            # A server must not lead us to a file on this machine.
-            links = self._links(link for link in links if not local_path(link["url"]))
-            if b"@" in body:  # The links may carry logins, which the cache must not hold.
-                digest = None
+            # Parsing is slow. But links may carry logins, which the cache does not keep.
+            digest = b"@" not in body and hashlib.sha256(response.url.encode() + body).hexdigest()
+            if digest and page and page.get("digest") == digest:
+                links = page["links"]
+            else:
+                kind = response.headers.get("Content-Type", "text/html")
+                listed = _parse(response.url, kind, body)
+                # A server must not lead us to a file on this machine.
+                links = self._links(link for link in listed if not local_path(link["url"]))
         self._cache.write("pages", url, {"links": links, "digest": digest})
         return links
 

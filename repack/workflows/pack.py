@@ -67,16 +67,20 @@ class Packing:
     def write(self) -> None:
         plan, timestamp = self._plan, _timestamp(self._plan)
         options, threads = self._workspace.options, self._workspace.threads
-        with closing(self), naming(self.path), self.path.open("wb") as file:
-            with conda.write_conda(file, self.id.stem, timestamp) as writer:
-                with (
-                    writer.payload(options.compression, threads, plan.size) as tar,
-                    self._workspace.progress.task(self.id.filename, plan.size) as self._advance,
-                ):
-                    self._write_payload(tar)
-                documents = info.documents(plan, self._number, timestamp)
-                files = {name: conda.to_json(value) for name, value in documents.items()}
-                writer.write_info(files | self._licences())
+        with (
+            closing(self),
+            naming(self.path),
+            self.path.open("wb") as file,
+            conda.write_conda(file, self.id.stem, timestamp) as writer,
+        ):
+            with (
+                writer.payload(options.compression, threads, plan.size) as tar,
+                self._workspace.progress.task(self.id.filename, plan.size) as self._advance,
+            ):
+                self._write_payload(tar)
+            documents = info.documents(plan, self._number, timestamp)
+            files = {name: conda.to_json(value) for name, value in documents.items()}
+            writer.write_info(files | self._licences())
 
     def _write_payload(self, tar: conda.Tar) -> None:
         plan, rows = self._plan, []
