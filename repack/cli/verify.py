@@ -1,6 +1,5 @@
 """`repack verify`."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -55,6 +54,7 @@ def verify(
 ) -> None:
     """Prove that packages find their CUDA, or say why an environment does not."""
     from repack.verify import VerifyOptions, verify_install, verify_prefix
+    from repack.verify.options import launcher_words
     from repack.verify.summary import summarize
     from repack.workflows.convert import convert
     from repack.workflows.workspace import Workspace
@@ -66,7 +66,7 @@ def verify(
         with_specs=tuple(with_specs or ()),
         keep=keep,
         scratch_dir=scratch_dir,
-        launcher=_words(launcher),
+        launcher=launcher_words(launcher),
     )
     workspace = Workspace(options, out)
     if prefix:
@@ -97,12 +97,3 @@ def verify(
     out.result(lines[1:], {"passed": passed, "reports": [each.as_json() for each in reports]})
     if not passed:
         raise typer.Exit(1)
-
-
-def _words(launcher: str) -> tuple[str, ...]:
-    try:
-        return tuple(shlex.split(launcher))
-    except ValueError as error:
-        raise UsageError(
-            f"`--launcher` cannot be split into words: {error}", hint="Close the quotation"
-        ) from None

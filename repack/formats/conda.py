@@ -101,8 +101,14 @@ class CondaWriter:
             threads=max(1, threads),
             write_checksum=True,
         )
-        with self._tar("pkg", zstandard.ZstdCompressor(compression_params=parameters)) as tar:
-            yield tar
+        try:
+            with self._tar("pkg", zstandard.ZstdCompressor(compression_params=parameters)) as tar:
+                yield tar
+        except zstandard.ZstdError as error:
+            raise RepackError(
+                f"cannot compress {self._stem}: {error}",
+                hint="If memory is short, use `--compression fast` or fewer `--threads`",
+            ) from None
         self._paths = tar.paths
 
     def write_info(self, files: Mapping[str, bytes]) -> None:

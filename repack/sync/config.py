@@ -2,7 +2,6 @@
 
 import os.path
 import re
-import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
@@ -19,6 +18,7 @@ from repack.options import Compression, CudaLibs, Options, PinPolicy
 from repack.rules import schema
 from repack.rules.inventory import Spec
 from repack.verify import Level, VerifyOptions
+from repack.verify.options import launcher_words
 from repack.workflows.specs import parse_requirement
 
 FORMAT = 1
@@ -255,19 +255,10 @@ def _track(track: _Track, file: _File, base: Path) -> Track:
         level=track.verify or "full",
         require_gpu=bool(track.require_gpu),
         scratch_dir=path(track.scratch_dir) if track.scratch_dir else None,
-        launcher=_words(track.launcher or ""),
+        launcher=launcher_words(track.launcher or ""),
     )
     exclude = tuple(_versions(text, spec) for text in track.exclude)
     return Track(track.spec, spec, options, verify, track.latest, track.keep_nightlies, exclude)
-
-
-def _words(launcher: str) -> tuple[str, ...]:
-    try:
-        return tuple(shlex.split(launcher))
-    except ValueError as error:
-        raise RepackError(
-            f"`launcher` cannot be split into words: {error}", hint="Close the quotation"
-        ) from None
 
 
 def _versions(text: str, spec: Spec) -> SpecifierSet:

@@ -1,5 +1,6 @@
 """The choices that a caller can make about a verification."""
 
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -32,3 +33,12 @@ class VerifyOptions:
             raise UsageError(
                 "the level `solve` makes no environment to keep", hint="Use the level `static`"
             )
+
+
+def launcher_words(command: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(command))
+    except ValueError as error:
+        raise UsageError(
+            f"the launcher cannot be split into words: {error}", hint="Close the quotation"
+        ) from None

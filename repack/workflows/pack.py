@@ -67,6 +67,7 @@ class Packing:
     def write(self) -> None:
         plan, timestamp = self._plan, _timestamp(self._plan)
         options, threads = self._workspace.options, self._workspace.threads
+        licences = self._licences()
         with (
             closing(self),
             naming(self.path),
@@ -80,7 +81,7 @@ class Packing:
                 self._write_payload(tar)
             documents = info.documents(plan, self._number, timestamp)
             files = {name: conda.to_json(value) for name, value in documents.items()}
-            writer.write_info(files | self._licences())
+            writer.write_info(files | licences)
 
     def _write_payload(self, tar: conda.Tar) -> None:
         plan, rows = self._plan, []

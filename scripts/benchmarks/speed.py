@@ -141,11 +141,11 @@ def draw(results: dict[str, Run], path: Path) -> None:
         if not name.startswith("floor"):
             point, ours = (run.wall, run.size / 1e6), name.startswith("repack")
             axes.scatter(*point, s=50, color="#0b6bcb" if ours else "#777777", zorder=2)
-            label = f"{name}\n{run.wall:.{1 if run.wall < 20 else 0}f} s, {point[1]:.0f} MB"
+            label = f"{name}: {run.wall:.{1 if run.wall < 20 else 0}f} s"
             axes.annotate(label, point, (7, 0), textcoords="offset points", va="center", size=9)
     axes.set(xscale="log", xlabel="seconds", ylabel="MB", title="Converting JAX 0.4.31")
     axes.margins(0.08, 0.12)
-    axes.set_xlim(right=axes.get_xlim()[1] * 2)
+    axes.set_xlim(right=axes.get_xlim()[1] * 3)
     axes.xaxis.set_major_formatter("{x:g}")
     axes.spines[["top", "right"]].set_visible(False)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "repack"}):

@@ -4,8 +4,6 @@ import base64
 import hashlib
 import io
 import json
-import os
-import shlex
 import subprocess
 import sys
 import tarfile
@@ -13,6 +11,8 @@ import tempfile
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+
+from support.elf import compile_c
 
 from repack.model.package import Install, PackageId
 from repack.model.target import Cuda, Python, Target
@@ -23,17 +23,6 @@ PLATFORM = host_platform()
 SITE = f"lib/python{PYTHON.version}/site-packages"
 BUILD = f"cuda12_repack_{PYTHON.label}_h1234567_0"
 TO_PREFIX = "$ORIGIN/../../.."
-
-
-def compile_c(source, *flags, libraries=()):
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "in.c").write_text(source)
-        for position, library in enumerate(libraries):
-            Path(folder, f"{position}.so").write_bytes(library)
-        inputs = ["in.c", "-Wl,--no-as-needed", *(f"{n}.so" for n in range(len(libraries)))]
-        compiler = [*shlex.split(os.environ.get("CC", "cc")), "-o", "out", *inputs, *flags]
-        subprocess.run(compiler, cwd=folder, check=True)
-        return Path(folder, "out").read_bytes()
 
 
 @cache

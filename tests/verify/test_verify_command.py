@@ -54,7 +54,7 @@ def test_json_and_the_status_of_a_failure(bench):
         ([], 2, "there is nothing to verify"),
         (["--prefix", "."], 1, ". is not an environment"),
         (["--prefix", "the env", "--oldest"], 2, "`--oldest` is for a new environment"),
-        (["--prefix", "the env", "--launcher", "srun '"], 2, "`--launcher` cannot be split"),
+        (["--prefix", "the env", "--launcher", "srun '"], 2, "the launcher cannot be split"),
         (["--prefix", "the env", "--level", "static", "--require-gpu"], 2, "the level `static`"),
     ],
 )
