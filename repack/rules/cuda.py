@@ -21,6 +21,11 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
+def stem(filename: str) -> str:
+    """`libcudnn` for `libcudnn.so.9.1.0`."""
+    return filename.partition(".so")[0]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Series:
     major: int
@@ -112,11 +117,11 @@ class CudaTable:
                 return library, frozenset(majors)
         return None
 
-    def by_stem(self, stem: str) -> Library | None:
+    def by_stem(self, name: str) -> Library | None:
         """The library that has a file like `libcublas`, in any version."""
         for library in self.library:
             patterns = (each for group in library.sonames.values() for each in group)
-            if matches(stem, (pattern.partition(".so")[0] for pattern in patterns)):
+            if matches(name, map(stem, patterns)):
                 return library
         return None
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from repack.model.plan import Plan
-from repack.rules.cuda import CudaTable
+from repack.rules.cuda import CudaTable, stem
 
 
 def suggestions(
@@ -17,7 +17,7 @@ def suggestions(
     users: dict[str, tuple[str, str]] = {}
     for member, names in mentioned.items():
         for soname in sorted(names):
-            if not (library := table.by_stem(soname.partition(".so")[0])):
+            if not (library := table.by_stem(stem(soname))):
                 continue
             packages = {library.package, library.former and library.former.package}
             if pinned.isdisjoint(packages) and not _is_own(plan, soname):
@@ -34,5 +34,4 @@ def suggestions(
 
 
 def _is_own(plan: Plan, soname: str) -> bool:
-    stem = soname.partition(".so")[0]
-    return any(file.path.rpartition("/")[2].startswith(stem) for file in plan.files)
+    return any(file.path.rpartition("/")[2].startswith(stem(soname)) for file in plan.files)

@@ -15,9 +15,8 @@ from typing import Any, Self
 from repack.errors import RepackError, UsageError
 from repack.model.target import Target, dotted
 from repack.progress import Advance
+from repack.rules.install_line import CONDA_FORGE
 from repack.sources.condarc import Condarc, read_condarc
-
-DEFAULT_CHANNEL = "conda-forge"
 
 Channel = str | Path
 """A name, a URL or a folder."""
@@ -118,7 +117,7 @@ class CondaChannels:
 
     def _run(self, advance: Advance | None = None, /, **job: Any) -> Any:
         condarc = read_condarc()
-        groups = [*self.first, *([channel] for channel in self.base or [DEFAULT_CHANNEL])]
+        groups = [*self.first, *([channel] for channel in self.base or [CONDA_FORGE])]
         located = [[_addresses(channel, condarc) for channel in group] for group in groups]
         job |= {
             "channels": [[urls[0] for urls in group] for group in located],

@@ -3,8 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
+from repack.rules.cuda import stem
 from repack.verify.environment import CondaPackage
-from repack.verify.inspection import Inspection, stem
+from repack.verify.inspection import Inspection
 from repack.verify.loader import first_in
 from repack.verify.report import Finding
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from repack.model.target import Driver, Glibc
 from repack.rules.catalog import Catalog
-from repack.rules.cuda import CudaTable, Library
+from repack.rules.cuda import CudaTable, Library, stem
 from repack.sources.host import detect_driver
 from repack.verify.environment import CondaPackage, Distribution, Environment
 from repack.verify.loader import Host
@@ -58,11 +58,6 @@ class Inspection:
 
     def from_conda(self, project: Project) -> bool:
         return any(map(self.environment.package_of, project.distributions))
-
-
-def stem(filename: str) -> str:
-    """`libcudnn` for `libcudnn.so.9.1.0`."""
-    return filename.partition(".so")[0]
 
 
 def cuda_package_names(table: CudaTable) -> set[str]:

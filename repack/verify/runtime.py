@@ -8,9 +8,10 @@ from pathlib import Path
 
 from repack.formats.elf import BadElf
 from repack.model.target import Gpu
+from repack.rules.cuda import stem
 from repack.rules.probes import Probe, ProbedCheck
 from repack.verify import diagnosis
-from repack.verify.inspection import Inspection, stem
+from repack.verify.inspection import Inspection
 from repack.verify.linkage import Linkage, too_new
 from repack.verify.loader import Binary
 from repack.verify.probing import HERE, Event, Outcome, run_probe
