@@ -1,5 +1,7 @@
 """The `repack` command. Command modules import their workflows late, to keep `--help` quick."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -62,6 +64,11 @@ for _command in (convert, plan, inspect, verify, index, upload, sync, yank, cach
 
 
 def main() -> None:
+    # Threads that inflate and compress need the GIL for a moment after each chunk.
+    sys.setswitchinterval(0.0005)
+    # Little of our garbage has cycles. Looking for them takes a fifth of starting and ending.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     # Schedulers stop jobs with SIGTERM: clean up as after Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # cron's locale may know only ASCII.

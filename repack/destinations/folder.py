@@ -24,9 +24,16 @@ class Folder(StoredChannel):
         self.path = path
         self.address = str(path)
 
-    def publish(self, files: Files, progress: Progress, *, move: bool = False) -> list[PackageId]:
+    def publish(
+        self,
+        files: Files,
+        progress: Progress,
+        *,
+        move: bool = False,
+        described: Mapping[PackageId, Entry] | None = None,
+    ) -> list[PackageId]:
         """All or nothing. With no files it still repairs the index."""
-        entries = describe(self._missing(files))
+        entries = described or describe(self._missing(files))
         if not entries and not (update := self._plan(Change())).writes:
             self._report(update, progress)  # Nothing to do needs no lock, and no write access.
             return []

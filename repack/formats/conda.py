@@ -18,11 +18,15 @@ from repack.options import Compression
 PLACEHOLDER = "/opt/anaconda1anaconda2anaconda3"
 LARGEST_INFO = 256 << 20
 
-# Level and window log. Clients refuse a window above 2^27.
-PRESETS: dict[Compression, tuple[int, int]] = {
-    "fast": (3, 24),
-    "balanced": (7, 27),
-    "small": (19, 27),
+# zstd's workers each take a job, and start it with empty tables. So a longer job compresses better
+# for nothing but memory, and long matching makes up for the overlap that would refill the tables.
+_LONG_JOBS = {"enable_ldm": True, "overlap_log": 1}
+_FEW_PROBES = {"ldm_hash_rate_log": 8, "ldm_bucket_size_log": 1}
+# Levels and settings. Clients refuse a window above 2^27.
+PRESETS: dict[Compression, tuple[int, dict[str, int]]] = {
+    "fast": (3, {"window_log": 24, "job_size": 6 << 20, **_LONG_JOBS, **_FEW_PROBES}),
+    "balanced": (6, {"window_log": 26, "job_size": 16 << 20, **_LONG_JOBS}),
+    "small": (19, {"window_log": 27, "enable_ldm": True}),
 }
 
 
@@ -92,14 +96,11 @@ class CondaWriter:
 
     @contextmanager
     def payload(self, compression: Compression, threads: int, size: int) -> Iterator[Tar]:
-        level, window_log = PRESETS[compression]
+        level, settings = PRESETS[compression]
+        window = {"window_log": min(settings["window_log"], max(20, (2 * size).bit_length()))}
         # One worker or many give the same bytes; none at all (threads=0) gives others.
         parameters = zstandard.ZstdCompressionParameters.from_level(
-            level,
-            window_log=min(window_log, max(20, (2 * size).bit_length())),
-            enable_ldm=True,
-            threads=max(1, threads),
-            write_checksum=True,
+            level, **settings | window, threads=max(1, threads), write_checksum=True
         )
         try:
             with self._tar("pkg", zstandard.ZstdCompressor(compression_params=parameters)) as tar:

@@ -9,6 +9,7 @@ from typing import IO, Any
 from elftools.common.exceptions import ELFError
 from elftools.construct import ConstructError
 from elftools.elf.elffile import ELFFile
+from elftools.elf.segments import Segment
 
 from repack.model.wheel import ElfInfo
 
@@ -45,10 +46,23 @@ def parsing() -> Iterator[None]:
         raise BadElf("an offset lies outside the file") from None
 
 
+class Elf(ELFFile):
+    """Remembers its segments: pyelftools parses every section header to make the dynamic one."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file)
+        self._segments: dict[int, Segment] = {}
+
+    def get_segment(self, n: int) -> Segment:
+        if n not in self._segments:
+            self._segments[n] = super().get_segment(n)
+        return self._segments[n]
+
+
 class DynamicTable:
     """The dynamic segment of a 64-bit little-endian file, with the file offsets of its parts."""
 
-    def __init__(self, elf: ELFFile, segment: Any) -> None:
+    def __init__(self, elf: Elf, segment: Any) -> None:
         self._elf, self._segment, self._file = elf, segment, elf.stream
         self.offset: int = segment["p_offset"]
         size = min(segment["p_filesz"] // _ENTRY.size, _MOST_ENTRIES) * _ENTRY.size
@@ -128,7 +142,7 @@ class DynamicTable:
         return bytes(content)
 
 
-def dynamic_table(elf: ELFFile) -> DynamicTable | None:
+def dynamic_table(elf: Elf) -> DynamicTable | None:
     for segment in elf.iter_segments("PT_DYNAMIC"):
         # A file of debug symbols keeps the header of the segment, but not its content.
         return DynamicTable(elf, segment) if segment["p_filesz"] else None
@@ -141,7 +155,7 @@ def read_elf(file: IO[bytes]) -> ElfInfo | None:
     if file.read(4) != MAGIC:
         return None
     with parsing():
-        elf = ELFFile(file)
+        elf = Elf(file)
         name = str(elf["e_machine"])
         native = name in _MACHINES and elf.elfclass == 64 and elf.little_endian
         machine = _MACHINES[name] if native else name

@@ -12,14 +12,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from elftools.elf.elffile import ELFFile
-
 from repack.errors import RepackError
 from repack.formats.elf import (
     DT_NEEDED,
     DT_RPATH,
     DT_RUNPATH,
     BadElf,
+    Elf,
     dynamic_table,
     parsing,
     read_elf,
@@ -62,7 +61,7 @@ def _relinked(elf: ElfInfo, search_path: tuple[str, ...], renames: Mapping[str, 
 
 def _edit_in_place(file: IO[bytes], search_path: str, renames: Mapping[str, str]) -> bool:
     """Overwrite strings where the new ones fit and harm no other. All or nothing."""
-    table = dynamic_table(ELFFile(file))
+    table = dynamic_table(Elf(file))
     if table is None or len(paths := table.values(DT_RPATH, DT_RUNPATH)) != 1:
         return False
     libraries = {*table.values(DT_NEEDED), *(library for library, _ in table.version_needs())}

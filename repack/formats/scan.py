@@ -5,7 +5,8 @@ import hashlib
 import re
 import stat
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -118,13 +119,26 @@ def _elf(
             return read_elf(unnamed)
     digest = hashlib.sha256()
     with naming(kept), kept.open("x+b") as file:
-        for chunk in wheel.chunks(path):
+
+        def store(chunk: bytes) -> None:
             digest.update(chunk)
             file.write(chunk)
+
+        _one_behind(store, wheel.chunks(path))
         found = read_elf(file)
     if digest.digest() == wheel.recorded_sha256(path):  # Else packing reports it, or excuses it.
         spool.keep(sha256, path, kept, size)
     return found
+
+
+def _one_behind(consume: Callable[[bytes], None], chunks: Iterator[bytes]) -> None:
+    """A wheel is often one large library: let a second core take each chunk off the first."""
+    with ThreadPoolExecutor(1) as helper:
+        consumed = helper.submit(consume, b"")
+        for chunk in chunks:
+            consumed.result()
+            consumed = helper.submit(consume, chunk)
+        consumed.result()
 
 
 def library_names(wheel: WheelFile, path: str) -> set[str]:

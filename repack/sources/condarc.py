@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from repack.errors import RepackError
 from repack.rules.schema import decode_text
 
@@ -90,6 +88,8 @@ def _search_path() -> Iterator[Path]:
 
 
 def _read(path: Path) -> dict[str, Any]:
+    import yaml  # Slow to import, and most conversions read no settings.
+
     try:
         settings = yaml.safe_load(decode_text(path.read_bytes(), str(path))) or {}
     except yaml.YAMLError as error:

@@ -6,7 +6,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -64,7 +64,8 @@ class Packing:
     def close(self) -> None:
         self._stack.close()
 
-    def write(self) -> None:
+    def write(self, turn: AbstractContextManager[object]) -> None:
+        """Holds `turn` until the compressor has been given the last byte."""
         plan, timestamp = self._plan, _timestamp(self._plan)
         options, threads = self._workspace.options, self._workspace.threads
         licences = self._licences()
@@ -76,6 +77,7 @@ class Packing:
         ):
             with (
                 writer.payload(options.compression, threads, plan.size) as tar,
+                turn,
                 self._workspace.progress.task(self.id.filename, plan.size) as self._advance,
             ):
                 self._write_payload(tar)

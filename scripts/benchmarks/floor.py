@@ -1,9 +1,10 @@
 """The least that a converter must do: inflate, check, hash and compress. It makes no package.
 
-Arguments: zstd's level, its window log, and the wheels.
+Arguments: zstd's level and settings as JSON, and the wheels.
 """
 
 import hashlib
+import json
 import os
 import sys
 import zipfile
@@ -14,9 +15,10 @@ from isal import isal_zlib
 
 zipfile.zlib, zipfile.crc32 = isal_zlib, isal_zlib.crc32
 
-level, window_log, *wheels = sys.argv[1:]
+preset, *wheels = sys.argv[1:]
+level, settings = json.loads(preset)
 parameters = zstandard.ZstdCompressionParameters.from_level(
-    int(level), window_log=int(window_log), enable_ldm=True, threads=len(os.sched_getaffinity(0))
+    level, **settings, threads=len(os.sched_getaffinity(0))
 )
 Path("out").mkdir()
 for wheel in map(Path, wheels):

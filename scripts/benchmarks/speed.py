@@ -54,7 +54,10 @@ def _commands(wheels: list[Path]) -> dict[str, Command]:
     whl2conda = ["--allow-impure", "--batch", "--overwrite", "--out-dir", "out"]
     return {
         **{f"repack {preset}": [*repack, "--compression", preset] for preset in PRESETS},
-        **{f"floor, as {each}": [*floor, *PRESETS[each], *wheels] for each in ("fast", "balanced")},
+        **{
+            f"floor, as {preset}": [*floor, json.dumps(PRESETS[preset]), *wheels]
+            for preset in ("fast", "balanced")
+        },
         QUICK_RATTLER: _rattler(wheels, "--package-format", "conda:3"),
         RATTLER: _rattler(wheels),
         WHL2CONDA: _one_by_one([["whl2conda", "convert", each, *whl2conda] for each in wheels]),

@@ -1,0 +1,80 @@
+"""Packing one package after another, overlapped so that no core waits."""
+
+import os
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack
+from pathlib import Path
+from threading import Semaphore
+
+from repack.formats.files import naming
+from repack.formats.repodata import Entry
+from repack.formats.spool import Spool
+from repack.model.package import PackageId
+from repack.model.plan import Plan
+from repack.workflows.pack import Packing
+from repack.workflows.workspace import Workspace, pool
+
+
+def in_packing_order(plans: Sequence[Plan]) -> list[Plan]:
+    """Few, large files go late, so that their relinking overlaps the others.
+
+    The smallest package goes last, because nothing overlaps its end.
+    """
+    smallest = min(plans, key=lambda plan: plan.size)
+
+    def lateness(plan: Plan) -> tuple[bool, int]:
+        relinks = any(file.relink for file in plan.files)
+        return plan is smallest, plan.size // len(plan.files) if relinks else 0
+
+    return sorted(plans, key=lateness)
+
+
+class Batch:
+    """Writes each package to its location under `scratch`."""
+
+    def __init__(self, workspace: Workspace, scratch: Path, spool: Spool) -> None:
+        self._workspace, self._scratch, self._spool = workspace, scratch, spool
+        # One reader cannot feed many cores, and each package in progress costs a window of memory.
+        self._readers = 2 if workspace.threads >= 4 else 1
+        self._turn = Semaphore(self._readers)
+        # The next starts while the last one's final jobs run, unless that costs half a gigabyte.
+        in_progress = self._readers if workspace.options.compression == "small" else 2
+        self._packings, self._pools = ExitStack(), ExitStack()
+        self._packers = self._pools.enter_context(pool(in_progress))
+        self._finishers = self._pools.enter_context(pool(2))
+        self._writing: deque[Future[None]] = deque()
+        self._finishing: dict[PackageId, tuple[Future[None], Future[Entry]]] = {}
+
+    def close(self) -> None:
+        with self._packings:
+            self._pools.close()
+
+    def add(self, plan: Plan, number: int) -> PackageId:
+        packing = Packing(self._workspace, plan, number, self._scratch, self._spool)
+        self._packings.callback(packing.close)
+        self._writing.append(written := self._packers.submit(packing.write, self._turn))
+        self._finishing[packing.id] = (
+            self._finishers.submit(_flush, written, packing.path),
+            self._finishers.submit(_describe, written, packing.path, packing.id),
+        )
+        while len(self._writing) > self._readers:
+            self._writing.popleft().result()
+        return packing.id
+
+    def finish(self) -> dict[PackageId, Entry]:
+        for flushed, _ in self._finishing.values():
+            flushed.result()
+        return {package: entry.result() for package, (_, entry) in self._finishing.items()}
+
+
+def _flush(written: Future[None], path: Path) -> None:
+    written.result()
+    with naming(path), path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
+def _describe(written: Future[None], path: Path, package: PackageId) -> Entry:
+    written.result()
+    return Entry.read(path, package.location)
