@@ -1,6 +1,7 @@
 """The `.conda` container: a writer that is streaming and deterministic, and a reader of `info/`."""
 
 import hashlib
+import io
 import json
 import tarfile
 import time
@@ -8,7 +9,7 @@ import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, NamedTuple
 
 import zstandard
 
@@ -30,12 +31,33 @@ PRESETS: dict[Compression, tuple[int, dict[str, int]]] = {
 }
 
 
+class _Listed(NamedTuple):
+    """An entry of `paths.json`, kept small because a wheel may have very many."""
+
+    path: str
+    kind: str
+    sha256: bytes
+    size: int
+    has_prefix: bool = False
+
+    def dump(self) -> bytes:
+        entry = {
+            "_path": self.path,
+            "path_type": self.kind,
+            "sha256": self.sha256.hex(),
+            "size_in_bytes": self.size,
+        }
+        if self.has_prefix:
+            entry |= {"file_mode": "text", "prefix_placeholder": PLACEHOLDER}
+        return json.dumps(entry).encode()
+
+
 class Tar:
     """Writes tar members with nothing of this machine in them, and keeps `paths.json`."""
 
     def __init__(self, stream: IO[bytes], timestamp: int) -> None:
         self._stream, self._timestamp = stream, timestamp
-        self.paths: dict[str, dict[str, Any]] = {}
+        self.paths: list[_Listed] = []
 
     def add(
         self,
@@ -61,9 +83,7 @@ class Tar:
             raise RepackError(f"{path} changed while it was packed", hint="Run the command again")
         self._stream.write(bytes(-size % tarfile.BLOCKSIZE))
         sha256 = sha256 or digest.digest()
-        self._list(path, "hardlink", sha256, size)
-        if has_prefix:
-            self.paths[path] |= {"file_mode": "text", "prefix_placeholder": PLACEHOLDER}
+        self.paths.append(_Listed(path, "hardlink", sha256, size, has_prefix))
         return sha256
 
     def link(self, path: str, target: str) -> None:
@@ -71,19 +91,11 @@ class Tar:
         header.type, header.linkname, header.mode = tarfile.SYMTYPE, target, 0o777
         self._write_header(header)
         # micromamba rejects a link without a size, though its target may be another package's.
-        self._list(path, "softlink", hashlib.sha256().digest(), 0)
+        self.paths.append(_Listed(path, "softlink", hashlib.sha256().digest(), 0))
 
     def _write_header(self, header: tarfile.TarInfo) -> None:
         header.mtime = self._timestamp
         self._stream.write(header.tobuf(tarfile.PAX_FORMAT, "utf-8"))
-
-    def _list(self, path: str, kind: str, sha256: bytes, size: int) -> None:
-        self.paths[path] = {
-            "_path": path,
-            "path_type": kind,
-            "sha256": sha256.hex(),
-            "size_in_bytes": size,
-        }
 
 
 class CondaWriter:
@@ -91,7 +103,7 @@ class CondaWriter:
 
     def __init__(self, archive: zipfile.ZipFile, stem: str, timestamp: int) -> None:
         self._archive, self._stem, self._timestamp = archive, stem, timestamp
-        self._paths: Mapping[str, object] = {}
+        self._paths: list[_Listed] = []
         archive.writestr(self._entry("metadata.json"), b'{"conda_pkg_format_version": 2}')
 
     @contextmanager
@@ -113,9 +125,13 @@ class CondaWriter:
         self._paths = tar.paths
 
     def write_info(self, files: Mapping[str, bytes]) -> None:
-        paths = {"paths": [self._paths[path] for path in sorted(self._paths)], "paths_version": 1}
+        paths = io.BytesIO()
+        paths.write(b'{"paths_version": 1, "paths": [')
+        for position, entry in enumerate(sorted(self._paths)):
+            paths.write((b",\n" if position else b"\n") + entry.dump())
+        paths.write(b"\n]}\n")
         with self._tar("info", zstandard.ZstdCompressor(level=9)) as tar:
-            for path, content in sorted({**files, "paths.json": to_json(paths)}.items()):
+            for path, content in sorted({**files, "paths.json": paths.getvalue()}.items()):
                 tar.add(f"info/{path}", len(content), [content])
 
     @contextmanager

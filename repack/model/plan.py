@@ -40,7 +40,7 @@ class Replacement:
     count: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class File:
     """One file of a package. It comes from `member`, `content` or `link`."""
 

@@ -39,7 +39,7 @@ class ElfInfo:
     """It runs on its own, so it inherits no search path from Python."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Member:
     """A file in a wheel."""
 

@@ -6,7 +6,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -86,21 +86,15 @@ class Packing:
             writer.write_info(files | licences)
 
     def _write_payload(self, tar: conda.Tar) -> None:
-        plan, rows = self._plan, []
-        for file in plan.files:
-            rows.append((file.path, *self._add(tar, file)))
-        content = conda.to_json(info.origin(plan))
-        if not plan.site_packages:
-            self._add(tar, File(info.origin_path(plan.name), content=content))
+        plan, origin = self._plan, conda.to_json(info.origin(self._plan))
+        if not (site := plan.site_packages):
+            for file in (*plan.files, File(info.origin_path(plan.name), content=origin)):
+                self._add(tar, file)
             return
-        folder = f"{plan.site_packages}/{plan.dist_info}"
-        origin = File(f"{folder}/repack.json", content=content)
-        rows += [(origin.path, *self._add(tar, origin)), (f"{folder}/RECORD", "", "")]
-        site = plan.site_packages
-        record = write_record(
-            (path.removeprefix(f"{site}/") if path.startswith(site) else relative(path, site), *row)
-            for path, *row in rows
-        )
+        folder = f"{site}/{plan.dist_info}"
+        files = (*plan.files, File(f"{folder}/repack.json", content=origin))
+        rows = ((_from(site, file.path), *self._add(tar, file)) for file in files)
+        record = write_record(chain(rows, [(f"{plan.dist_info}/RECORD", "", "")]))
         self._add(tar, File(f"{folder}/RECORD", content=record))
 
     def _add(self, tar: conda.Tar, file: File) -> tuple[str, str]:
@@ -183,12 +177,19 @@ class Packing:
     def _licences(self) -> dict[str, bytes]:
         if not (licences := self._plan.licences):
             return {}
-        with self._workspace.wheels.open(licences[0].wheel) as wheel:
+        source, wheels = licences[0].wheel, self._workspace.wheels
+        with (
+            nullcontext(self._wheel) if source == self._plan.wheel else wheels.open(source) as wheel
+        ):
             wheel.check_small_together((each.member for each in licences), "licences")
             return {
                 posixpath.join("licenses", each.name): b"".join(self._checked(wheel, each.member))
                 for each in licences
             }
+
+
+def _from(site: str, path: str) -> str:
+    return path.removeprefix(f"{site}/") if path.startswith(f"{site}/") else relative(path, site)
 
 
 def _drain(path: Path) -> Iterator[bytes]:
