@@ -5,8 +5,9 @@ import hashlib
 import re
 import stat
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -26,6 +27,7 @@ _SHARED_OBJECT = re.compile(r"\.so(\.\d+)*$")
 _LIBRARY_NAME = re.compile(rb"lib[\w+-]{2,60}\.so(?:\.\d+)*")
 _FIRST_ZIP_DAY = calendar.timegm((1980, 1, 2, 0, 0, 0))
 _EARLIEST_ZONE = 14 * 3600
+_CHUNKS_AHEAD = 8
 
 
 def scan(wheel: WheelFile, sha256: str, scratch: Path, spool: Spool | None = None) -> WheelFacts:
@@ -124,20 +126,22 @@ def _elf(
             digest.update(chunk)
             file.write(chunk)
 
-        _one_behind(store, wheel.chunks(path))
+        _hand_over(wheel.chunks(path), store)
         found = read_elf(file)
     if digest.digest() == wheel.recorded_sha256(path):  # Else packing reports it, or excuses it.
         spool.keep(sha256, path, kept, size)
     return found
 
 
-def _one_behind(consume: Callable[[bytes], None], chunks: Iterator[bytes]) -> None:
-    """A wheel is often one large library: let a second core take each chunk off the first."""
+def _hand_over(chunks: Iterator[bytes], consume: Callable[[bytes], None]) -> None:
+    """A wheel is often one large library: let a second core take the chunks off the first."""
+    waiting: deque[Future[None]] = deque()
     with ThreadPoolExecutor(1) as helper:
-        consumed = helper.submit(consume, b"")
         for chunk in chunks:
-            consumed.result()
-            consumed = helper.submit(consume, chunk)
+            waiting.append(helper.submit(consume, chunk))
+            if len(waiting) > _CHUNKS_AHEAD:
+                waiting.popleft().result()
+    for consumed in waiting:
         consumed.result()
 
 

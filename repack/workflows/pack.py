@@ -177,10 +177,8 @@ class Packing:
     def _licences(self) -> dict[str, bytes]:
         if not (licences := self._plan.licences):
             return {}
-        source, wheels = licences[0].wheel, self._workspace.wheels
-        with (
-            nullcontext(self._wheel) if source == self._plan.wheel else wheels.open(source) as wheel
-        ):
+        is_own = (source := licences[0].wheel) == self._plan.wheel
+        with nullcontext(self._wheel) if is_own else self._workspace.wheels.open(source) as wheel:
             wheel.check_small_together((each.member for each in licences), "licences")
             return {
                 posixpath.join("licenses", each.name): b"".join(self._checked(wheel, each.member))
