@@ -12,6 +12,11 @@ _BUILD = re.compile(
 )
 
 
+def spec_name(spec: str) -> str:
+    """The package that a conda spec is about."""
+    return re.split(r"[\s=<>!~\[]", spec.rpartition("::")[2].strip())[0].lower()
+
+
 @dataclass(frozen=True)
 class Variant:
     """`[cudaNN_]repack[_PYTHON][_OPTION...]`: builds of one variant replace each other."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from repack.model.package import Build, PackageId, Variant
+from repack.model.package import Build, PackageId, Variant, spec_name
 
 if TYPE_CHECKING:  # It imports `packaging`, which `repack --help` does not need.
     from repack.model.wheel import WheelRef
@@ -24,7 +24,7 @@ class Pin:
 
     @property
     def name(self) -> str:
-        return self.spec.partition(" ")[0]
+        return spec_name(self.spec)
 
 
 @dataclass(frozen=True)

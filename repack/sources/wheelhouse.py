@@ -147,13 +147,12 @@ class Wheelhouse:
         with self._present(ref) as path:
             return closing(WheelFile(path, ref.filename, partial(self._forget, ref)))
 
-    def scanned(self, ref: WheelRef) -> WheelFacts | None:
-        stored = self._cache.read("scans", _scan_key(ref))
-        return _facts_from(stored) if stored else None
+    def is_scanned(self, ref: WheelRef) -> bool:
+        return bool(self._cache.read("scans", _scan_key(ref)))
 
     def facts(self, ref: WheelRef, spool: Spool | None = None) -> WheelFacts:
-        if facts := self.scanned(ref):
-            return facts
+        if stored := self._cache.read("scans", _scan_key(ref)):
+            return _facts_from(stored)
         from repack.formats.scan import scan
 
         with self.open(ref) as wheel:

@@ -9,7 +9,7 @@ from repack.destinations.base import Destination, Files
 from repack.destinations.folder import Folder
 from repack.errors import RepackError
 from repack.formats.repodata import SUBCHANNEL, Entry, identify, is_package
-from repack.model.package import Build, PackageId
+from repack.model.package import Build, PackageId, spec_name
 from repack.progress import Progress, count
 
 
@@ -133,7 +133,7 @@ def _unpublished(
 def _dependencies_first(entries: dict[PackageId, Entry]) -> list[PackageId]:
     needs: dict[str, set[str]] = defaultdict(set)
     for package, entry in entries.items():
-        needs[package.name] |= {spec.split(" ")[0] for spec in entry.record.get("depends") or ()}
+        needs[package.name] |= set(map(spec_name, entry.record.get("depends") or ()))
     rank: dict[str, int] = {}
     seen: set[str] = set()
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from repack.model.package import Install, PackageId
+from repack.model.package import Install, PackageId, spec_name
 from repack.model.target import Target
 from repack.progress import count
 from repack.rules.catalog import Catalog
@@ -45,10 +45,6 @@ def check_solve(
     return check, solution.records
 
 
-def _name(spec: str) -> str:
-    return re.split(r"[\s=<>!~\[]", spec.rpartition("::")[2].strip())[0].lower()
-
-
 def _exact(package: PackageId | Record) -> str:
     return f"{package.name} =={package.version} {package.build}"
 
@@ -73,8 +69,8 @@ def _cpu_builds(
     major = install.target.cuda.major if install.target.cuda else None
     wheels = (wheel for project in catalog.projects.values() for wheel in project.wheel)
     watched = {expand(wheel.package or wheel.name, major) for wheel in wheels}
-    watched |= set(map(_name, options.with_specs))
-    watched -= {_name(spec) for spec in options.with_specs if "cpu" in spec}
+    watched |= set(map(spec_name, options.with_specs))
+    watched -= {spec_name(spec) for spec in options.with_specs if "cpu" in spec}
     for record in solution.records:
         if record.name in watched and re.search(r"(^|_)cpu", record.build):
             yield Finding(
@@ -91,8 +87,8 @@ def _oldest_specs(
     chosen = {record.name: record for record in solution.records}
     cuda = cuda_package_names(catalog.cuda) | {"cuda-version"}
     ours = [chosen[package.name] for package in install.packages]
-    named = {_name(spec) for spec in (*install.specs, *options.with_specs)} - cuda
-    lowered = {_name(pin) for record in ours for pin in record.depends} & cuda
+    named = {spec_name(spec) for spec in (*install.specs, *options.with_specs)} - cuda
+    lowered = {spec_name(pin) for record in ours for pin in record.depends} & cuda
     return [
         *map(_exact, ours),
         *install.specs,
@@ -118,20 +114,23 @@ def _explain(
     if absent := [package.stem for package in install.packages if package.name not in names]:
         hint = "Run `repack index` on the channel, and check that the build is not yanked"
         return [Finding("the channel does not list our builds", hint, tuple(absent))]
-    pins = {pin: each for each in ours for pin in each.depends if _name(pin) not in names}
+    pins = {pin: each for each in ours for pin in each.depends if spec_name(pin) not in names}
     cuda = cuda_package_names(catalog.cuda)
     if unmet := _unmet(channels, target, list(pins)):
-        offered = channels.search(target, sorted({_name(pin) for pin in unmet}))
+        offered = channels.search(target, sorted({spec_name(pin) for pin in unmet}))
         return [
             Finding(
                 f"`{pin}` cannot be met for {target}",
-                _AUTO if _name(pin) in cuda else _other_hint(_name(pin)),
-                (f"{pins[pin].name} needs it. {_offer(offered, _name(pin))}", *_blockers(solution)),
+                _AUTO if spec_name(pin) in cuda else _other_hint(spec_name(pin)),
+                (
+                    f"{pins[pin].name} needs it. {_offer(offered, spec_name(pin))}",
+                    *_blockers(solution),
+                ),
             )
             for pin, solution in unmet.items()
         ]
     [libraries] = channels.solve(
-        target, [[pin for pin in pins if _name(pin) in {*cuda, "cuda-version"}]]
+        target, [[pin for pin in pins if spec_name(pin) in {*cuda, "cuda-version"}]]
     )
     if not libraries.solved:
         return [Finding("the CUDA pins cannot be met together", _AUTO, _reasons(libraries))]
@@ -140,7 +139,7 @@ def _explain(
 
 def _unmet(channels: CondaChannels, target: Target, pins: list[str]) -> dict[str, Solution]:
     """Each pin is tried beside only those for Python and CUDA, unless these fail themselves."""
-    frame = [pin for pin in pins if _name(pin) in ("python", "python_abi", "cuda-version")]
+    frame = [pin for pin in pins if spec_name(pin) in ("python", "python_abi", "cuda-version")]
     beside = [[pin] if pin in frame else [pin, *frame] for pin in pins]
     solutions = zip(pins, channels.solve(target, beside), strict=True)
     unmet = {pin: solution for pin, solution in solutions if not solution.solved}

@@ -46,7 +46,7 @@ def plan_all(
     releases, cores = identified(workspace, releases), Semaphore(workspace.threads + 1)
 
     def scan(ref: WheelRef) -> None:
-        if not workspace.wheels.scanned(ref):
+        if not workspace.wheels.is_scanned(ref):
             workspace.wheels.fetch(ref)
             with cores:
                 workspace.wheels.facts(ref, spool)

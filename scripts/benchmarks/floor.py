@@ -18,7 +18,7 @@ zipfile.zlib, zipfile.crc32 = isal_zlib, isal_zlib.crc32
 preset, *wheels = sys.argv[1:]
 level, settings = json.loads(preset)
 parameters = zstandard.ZstdCompressionParameters.from_level(
-    level, **settings, threads=len(os.sched_getaffinity(0))
+    level, **settings, threads=len(os.sched_getaffinity(0)), write_checksum=True
 )
 Path("out").mkdir()
 for wheel in map(Path, wheels):

@@ -18,6 +18,12 @@ def test_dependencies_go_first_and_a_second_run_skips(tmp_path, upload):
     assert (again["uploaded"], sorted(again["skipped"])) == ([], sorted(locations))
 
 
+def test_a_dependency_goes_first_however_it_is_spelled(tmp_path, upload):
+    made = [make(tmp_path, "b"), make(tmp_path, "a", depends=["b>=1"])]
+    uploaded = json.loads(upload(*(path for _, path in made)).stdout)["uploaded"]
+    assert uploaded == [package.location for package, _ in made]
+
+
 def test_a_cycle_of_dependencies_is_uploaded(tmp_path, upload):
     paths = [make(tmp_path, a, depends=[b])[1] for a, b in ("ab", "ba")]
     assert len(json.loads(upload(*paths).stdout)["uploaded"]) == 2

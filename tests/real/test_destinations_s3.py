@@ -9,29 +9,14 @@ from itertools import count
 
 import pytest
 import requests
-from channels import servers
 from channels.packages import REPACK, Notes, make, release, run, solve
-from channels.services import CUT, CUT_ANSWER, LOSE_ANSWER, Proxy
+from channels.services import CUT, CUT_ANSWER, LOSE_ANSWER
 
 from repack.destinations.address import open_destination
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.usefixtures("proxy")]
 
 WHOLE = [{f"{name}={it}" for name in ("app", "plugin", "runtime")} for it in ("1.0", "2.0")]
-
-
-@pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    with servers.seaweed(tmp_path_factory.mktemp("seaweed")) as running:
-        yield running
-
-
-@pytest.fixture(autouse=True)
-def proxy(store, monkeypatch):
-    with Proxy(store.url) as running:
-        for name, value in servers.s3_environment(running.url).items():
-            monkeypatch.setenv(name, value)
-        yield running
 
 
 @pytest.fixture

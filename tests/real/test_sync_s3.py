@@ -8,30 +8,15 @@ from itertools import count
 
 import pytest
 import requests
-from channels import servers
 from channels.packages import solve, tree
-from channels.services import CUT, Proxy
+from channels.services import CUT
 from support.running import COMMAND, repack
 from support.wheels import cuda_wheel, jax_release
 from sync.nights import Site, write_forge
 
 from repack.destinations.address import open_destination
 
-pytestmark = pytest.mark.real
-
-
-@pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    with servers.seaweed(tmp_path_factory.mktemp("seaweed")) as running:
-        yield running
-
-
-@pytest.fixture(autouse=True)
-def proxy(store, monkeypatch):
-    with Proxy(store.url) as running:
-        for name, value in servers.s3_environment(running.url).items():
-            monkeypatch.setenv(name, value)
-        yield running
+pytestmark = [pytest.mark.real, pytest.mark.usefixtures("proxy")]
 
 
 def writes(proxy):
