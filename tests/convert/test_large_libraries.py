@@ -64,7 +64,7 @@ def test_one_that_differs_from_record_is_refused(wheels, library):
     assert "demo/core.so differs from RECORD" in refusal(wheel)
 
 
-@pytest.mark.parametrize("room", [2 * MIB, 39 * MIB])
+@pytest.mark.parametrize("room", [2 * MIB, 39 * MIB + 100_000], ids=["early", "in its last chunks"])
 def test_a_disk_that_fills_under_one_is_named(wheels, library, room):
     said = Child(wheel_of(wheels, library), prepare=partial(limit_files, room)).refusal()
     assert ".elf: File too large" in said
