@@ -13,7 +13,7 @@ from repack.progress import size_text
 
 @command("cache_dir")
 def cache(
-    action: Annotated[Literal["dir", "size", "prune"], typer.Argument(metavar="dir|size|prune")],
+    action: Annotated[Literal["dir", "size", "prune"], typer.Argument(metavar="ACTION")],
     max_size: Annotated[
         str | None,
         typer.Option(metavar="SIZE", help="For prune: keep this much, such as 10G. Default: 0."),
@@ -22,7 +22,7 @@ def cache(
     options: Options,
     out: Output,
 ) -> None:
-    """Show where the cache is or how large, or remove what was used longest ago."""
+    """Locate, measure or prune the cache. What was used longest ago goes first."""
     from repack.sources.cache import Cache, cache_dir
     from repack.sync.config import parse_size
 

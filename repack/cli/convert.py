@@ -15,7 +15,7 @@ from repack.options import Client, Options
 
 Specs = Annotated[
     list[str] | None,
-    typer.Argument(metavar="SPEC|WHEEL...", help="Such as NAME==1.2.3, or a .whl file."),
+    typer.Argument(metavar="SPEC|WHEEL", help="Such as NAME==1.2.3, or a .whl file."),
 ]
 RequirementFiles = Annotated[
     list[Path] | None,

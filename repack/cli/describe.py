@@ -36,7 +36,7 @@ def plan(
 
 @command()
 def inspect(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE.conda...", show_default=False)],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE", help="A .conda file.")],
     out: Output,
 ) -> None:
     """Show a package's pins, search paths and origin."""

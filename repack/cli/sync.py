@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @command()
 def sync(
     file: Annotated[
-        Path, typer.Argument(metavar="[FILE]", help="The channel, and what it follows.")
+        Path, typer.Argument(metavar="FILE", help="The channel, and what it follows.")
     ] = Path("repack.toml"),
     *,
     dry_run: Annotated[
@@ -29,7 +29,7 @@ def sync(
     ] = "1/1",
     out: Output,
 ) -> None:
-    """Build, verify and publish each upstream release that a channel lacks."""
+    """Build, verify and publish the releases that a channel lacks."""
     from repack.sync import run, summary
     from repack.sync.config import read_config
     from repack.sync.wanted import Shard

@@ -23,7 +23,7 @@ To = Annotated[
 @command()
 def upload(
     paths: Annotated[
-        list[Path], typer.Argument(metavar="DIR|FILE...", help="Local channels or .conda files.")
+        list[Path], typer.Argument(metavar="DIR|FILE", help="Local channels or .conda files.")
     ],
     to: To,
     out: Output,

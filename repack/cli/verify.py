@@ -21,7 +21,7 @@ def verify(
     specs: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[SPEC|WHEEL]...",
+            metavar="SPEC|WHEEL",
             help="What to convert and prove. With --prefix: the distributions to check.",
             show_default=False,
         ),
@@ -52,7 +52,7 @@ def verify(
     options: Options,
     out: Output,
 ) -> None:
-    """Prove that packages find their CUDA, or say why an environment does not."""
+    """Prove that packages find their CUDA. With --prefix, diagnose an environment."""
     from repack.verify import VerifyOptions, verify_install, verify_prefix
     from repack.verify.options import launcher_words
     from repack.verify.summary import summarize

@@ -13,7 +13,7 @@ from repack.progress import count
 @command()
 def yank(
     names: Annotated[
-        list[str], typer.Argument(metavar="FILENAME...", help="As the channel lists them.")
+        list[str], typer.Argument(metavar="FILENAME", help="As the channel lists them.")
     ],
     to: To,
     out: Output,
