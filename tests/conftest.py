@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "faults.harness", "faults.child")
 
 from support.index import serving  # noqa: E402
 

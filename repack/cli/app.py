@@ -66,7 +66,7 @@ for _command in (convert, plan, inspect, verify, index, upload, sync, yank, cach
 def main() -> None:
     # Threads that inflate and compress need the GIL for a moment after each chunk.
     sys.setswitchinterval(0.0005)
-    # Little of our garbage has cycles. Looking for them takes a fifth of starting and ending.
+    # Little of our garbage has cycles, and looking for them slows both imports and the exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     # Schedulers stop jobs with SIGTERM: clean up as after Ctrl-C.

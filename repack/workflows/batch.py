@@ -41,26 +41,28 @@ class Batch:
         self._turn = Semaphore(self._readers)
         # The next starts while the last one's final jobs run, unless that costs half a gigabyte.
         in_progress = self._readers if workspace.options.compression == "small" else 2
-        self._packings, self._pools = ExitStack(), ExitStack()
+        self._pools = ExitStack()
         self._packers = self._pools.enter_context(pool(in_progress))
         self._finishers = self._pools.enter_context(pool(2))
-        self._writing: deque[Future[None]] = deque()
+        self._writing: deque[tuple[Packing, Future[None]]] = deque()
         self._finishing: dict[PackageId, tuple[Future[None], Future[Entry]]] = {}
 
     def close(self) -> None:
-        with self._packings:
-            self._pools.close()
+        self._pools.close()
+        for packing, _ in self._writing:
+            packing.close()
 
     def add(self, plan: Plan, number: int) -> PackageId:
         packing = Packing(self._workspace, plan, number, self._scratch, self._spool)
-        self._packings.callback(packing.close)
-        self._writing.append(written := self._packers.submit(packing.write, self._turn))
+        written = self._packers.submit(packing.write, self._turn)
+        self._writing.append((packing, written))
         self._finishing[packing.id] = (
             self._finishers.submit(_flush, written, packing.path),
             self._finishers.submit(_describe, written, packing.path, packing.id),
         )
         while len(self._writing) > self._readers:
-            self._writing.popleft().result()
+            self._writing[0][1].result()
+            self._writing.popleft()
         return packing.id
 
     def finish(self) -> dict[PackageId, Entry]:

@@ -27,7 +27,7 @@ def main() -> int:
         for part in arguments.parts or PARTS:
             (work := Path(folder, part)).mkdir(exist_ok=True)
             if part == "jax":
-                results = speed.compare(speed.JAX, work, slow=not arguments.quick, repeats=3)
+                results = speed.compare(speed.JAX, work, slow=not arguments.quick, repeats=9)
                 held = speed.judge(results)
                 if arguments.chart:
                     speed.draw(results, arguments.chart)
