@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from repack.formats.files import scratch_folder
-from repack.model.package import Install
+from repack.model.package import Install, spec_name
 from repack.model.target import Target
 from repack.rules import nvidia
 from repack.rules.install_line import install_for
@@ -99,5 +99,5 @@ def _lacks_wheels(workspace: Workspace, solution: Solution, channel: Path) -> bo
     if workspace.options.cuda_libs != "pypi":
         return False
     ours = [each for each in solution.records if each.entry["url"].startswith(channel.as_uri())]
-    needed = {pin.split()[0] for record in ours for pin in record.depends}
+    needed = {spec_name(pin) for record in ours for pin in record.depends}
     return bool(needed & cuda_package_names(workspace.catalog.cuda) - {each.name for each in ours})

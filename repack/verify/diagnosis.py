@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from repack.model.package import spec_name
 from repack.rules.cuda import stem
 from repack.verify.environment import CondaPackage
 from repack.verify.inspection import Inspection
@@ -137,7 +138,7 @@ def _install_hint(inspection: Inspection, name: str) -> str:
         return f"Install {wheel} with {environment.python} -m pip"
     names = (library.package, library.former and library.former.package)
     pins = (pin for package in inspection.packages for pin in package.depends)
-    return f"Install `{next((pin for pin in pins if pin.split()[0] in names), library.package)}`"
+    return f"Install `{next((pin for pin in pins if spec_name(pin) in names), library.package)}`"
 
 
 def _claimant(inspection: Inspection, name: str) -> CondaPackage | None:

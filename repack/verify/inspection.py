@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from repack.model.package import spec_name
 from repack.model.target import Driver, Glibc
 from repack.rules.catalog import Catalog
 from repack.rules.cuda import CudaTable, Library, stem
@@ -61,7 +62,7 @@ class Inspection:
 
 
 def cuda_package_names(table: CudaTable) -> set[str]:
-    names = {series.whole_toolkit.split()[0] for series in table.series if series.whole_toolkit}
+    names = {spec_name(series.whole_toolkit) for series in table.series if series.whole_toolkit}
     for library in table.library:
         names |= {library.package, *library.also, *library.overlaps}
         if library.former:
