@@ -1,3 +1,19 @@
-from repack.cli.app import main
+"""The command's first lines: they take over the signals before the slow imports."""
 
-main()
+import signal
+import sys
+
+
+def main() -> None:
+    # Schedulers stop jobs with SIGTERM: clean up as after Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        from repack.cli import app
+
+        app.main()
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

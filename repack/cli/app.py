@@ -4,7 +4,6 @@ import atexit
 import gc
 import io
 import os
-import signal
 import sys
 import threading
 from typing import Annotated, Any
@@ -69,8 +68,6 @@ def main() -> None:
     # Little of our garbage has cycles, and looking for them slows both imports and the exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    # Schedulers stop jobs with SIGTERM: clean up as after Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # cron's locale may know only ASCII.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

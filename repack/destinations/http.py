@@ -15,6 +15,7 @@ from repack.destinations import transfer
 from repack.destinations.base import Refused
 from repack.errors import RepackError
 from repack.formats.files import CHUNK
+from repack.pacing import PacedAdapter
 from repack.progress import Progress
 
 T = TypeVar("T")
@@ -106,6 +107,8 @@ class Client:
     def __init__(self, address: str, token: Token) -> None:
         self.address, self.token = address, token
         self._session = _Session()
+        for scheme in ("http://", "https://"):
+            self._session.mount(scheme, PacedAdapter())
         self._session.verify = os.environ.get("SSL_CERT_FILE") or True
         self._session.auth = token if token.value else None  # Without one, .netrc applies.
 

@@ -9,9 +9,9 @@ from typing import Any, Self
 
 import requests
 import urllib3
-from requests.adapters import HTTPAdapter
 
 from repack.errors import RepackError
+from repack.pacing import PacedAdapter
 
 ATTEMPTS = 5
 BROKEN = (requests.RequestException, urllib3.exceptions.HTTPError)
@@ -41,7 +41,7 @@ class _Session(requests.Session):
 
 
 def timeout() -> float:
-    """How long a server may stay silent."""
+    """How long a server may stay silent, or take over one KiB."""
     text = os.environ.get("REPACK_HTTP_TIMEOUT", "").strip() or "30"
     if not re.fullmatch(r"\d{1,6}(\.\d+)?", text) or not float(text):
         raise RepackError(f"REPACK_HTTP_TIMEOUT is `{text}`", hint="Give a number of seconds")
@@ -61,7 +61,7 @@ def session() -> requests.Session:
     made.headers["User-Agent"] = "repack"
     made.verify = _ca_bundle()
     for scheme in ("http://", "https://"):
-        made.mount(scheme, HTTPAdapter(max_retries=retry, pool_maxsize=16))
+        made.mount(scheme, PacedAdapter(max_retries=retry, pool_maxsize=16))
     return made
 
 

@@ -11,12 +11,15 @@ from email import message_from_bytes, policy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
+from support.index import dribble
+
 from repack.formats.conda import read_info
 
 TOKEN = "s3cret-t0ken"
 CUT = "cut the connection before reading the request"
 LOSE_ANSWER = "do what is asked, then cut the connection"
 CUT_ANSWER = "send half of the answer"
+TRICKLE = "answer with a byte now and then"
 
 
 @dataclass
@@ -47,6 +50,9 @@ class _Handler(BaseHTTPRequestHandler):
         if fault is CUT:
             return self.cut()
         request.body = self.read_body()
+        if fault is TRICKLE:
+            dribble(self.wfile, b"HTTP/1.1 200 OK\r\n\r\n" + b" " * 200)
+            return self.cut()
         status, body, *more = fault if isinstance(fault, tuple) else self.server.answer(request)
         if fault is LOSE_ANSWER:
             return self.cut()

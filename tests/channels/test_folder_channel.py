@@ -195,7 +195,7 @@ def test_a_full_disk_leaves_the_channel_as_it_was(channel, tmp_path):
 
 KILLED_AT = """
 import os, signal, sys
-from repack.cli.app import main
+from repack.__main__ import main
 left = int(sys.argv.pop(1))
 def count_down(event, arguments):
     global left

@@ -8,12 +8,13 @@ from channels.services import (
     CUT_ANSWER,
     LOSE_ANSWER,
     TOKEN,
+    TRICKLE,
     AnacondaMock,
     PrefixMock,
     Server,
 )
 
-from repack.destinations import transfer
+from repack.destinations import http, transfer
 from repack.destinations.address import open_destination
 
 
@@ -70,6 +71,15 @@ def test_the_index_and_the_files_can_be_read_back(service, upload, files, tmp_pa
     service.fail(lambda request: True, CUT_ANSWER)
     destination.fetch(location, tmp_path / "fetched", Notes())
     assert (tmp_path / "fetched").read_bytes() == files[location]
+
+
+@prefix_only
+def test_a_service_that_sends_a_byte_now_and_then_is_given_up(service, upload, monkeypatch):
+    monkeypatch.setattr(http, "_TIMEOUTS", (30, 0.1))
+    service.fault = lambda request: TRICKLE
+    done = upload()
+    assert done.exit_code == 1 and "timed out" in done.output
+    assert not service.files
 
 
 @pytest.mark.parametrize("fault", [(500, b"oops"), CUT, LOSE_ANSWER], ids=["500", "cut", "lost"])

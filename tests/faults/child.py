@@ -14,7 +14,7 @@ from unittest import mock
 
 from support.running import Result
 
-from repack.cli.app import main
+from repack.__main__ import main
 
 _PATIENCE = 120
 _CHANGES = ("os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.link", "os.truncate")

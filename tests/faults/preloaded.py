@@ -8,5 +8,6 @@ for name in ("conda_package_streaming.package_streaming", "filelock", "pypi_simp
     import_module(name)
 for name in ("formats.scan", "sources.download", "workflows.convert", "workflows.pack"):
     import_module(f"repack.{name}")
+import_module("repack.cli.app")
 import_module("faults.child")
 load_catalog().generated()

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from faults.harness import NOISE, PIECE, converted, expected, noisy_wheel
+from support.index import dribble
 from support.running import repack
 
 pytestmark = pytest.mark.usefixtures("waits")
@@ -52,6 +53,33 @@ def test_a_download_that_stalls_half_way(index, wheel, channel, monkeypatch):
     index.on(".whl", stalling)
     monkeypatch.setenv("REPACK_HTTP_TIMEOUT", "0.1")
     assert "stalled" in channel.refuses("demo", *listed_here(index))
+
+
+@pytest.mark.parametrize("part", ["/simple", ".whl"])
+@pytest.mark.parametrize("start", [b"Padding: ", b"\r\n"], ids=["headers", "body"])
+def test_a_server_that_sends_a_byte_now_and_then(index, wheel, channel, monkeypatch, part, start):
+    def trickling(request):
+        request.wfile.write(b"HTTP/1.0 200 OK\r\n" + start)
+        dribble(request.wfile, b"x" * 200)
+
+    index.on(part, trickling)
+    with monkeypatch.context() as patch:
+        patch.setenv("REPACK_HTTP_TIMEOUT", "0.1")
+        said = channel.refuses("demo", *(listed_here(index) if part == ".whl" else ()))
+    assert "stalled" in said and part in said
+    index.behave()
+    assert converted("demo") == expected(wheel)
+
+
+def test_a_slow_but_steady_download_may_outlast_the_timeout(index, wheel, monkeypatch):
+    def steady(request):
+        request.send(200, Content_Length=wheel.stat().st_size)
+        dribble(request.wfile, wheel.read_bytes(), piece=2500)
+
+    index.on(".whl", steady)
+    monkeypatch.setenv("REPACK_HTTP_TIMEOUT", "1")
+    assert converted("demo") == expected(wheel)
+    assert index.downloads == [wheel.name]
 
 
 def test_a_listed_file_that_is_gone(index, wheel, channel):

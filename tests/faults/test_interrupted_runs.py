@@ -6,6 +6,8 @@ import json
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import threading
 from functools import partial
 from pathlib import Path
@@ -65,6 +67,25 @@ def test_after_a_signal_at_any_moment_the_next_run_completes(
         assert snapshot(channel.path) == whole, moment
         assert not leftovers_in_cache(), moment
     assert done.status == 0 and moment > 40
+
+
+SIGNALLED_WHILE_STARTING = """
+import os, sys
+from importlib.metadata import entry_points
+def watch(event, details):
+    if event == "import" and details[0] == "typer":
+        os.kill(os.getpid(), int(sys.argv.pop(1)))
+(command,) = entry_points(group="console_scripts", name="repack")
+sys.addaudithook(watch)
+sys.exit(command.load()())
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_while_the_command_is_still_loading(number):
+    command = [sys.executable, "-c", SIGNALLED_WHILE_STARTING, str(int(number)), "--help"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (130, "", "")
 
 
 def test_a_killed_cache_write_is_cleaned_up(index, wheel):

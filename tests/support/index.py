@@ -13,6 +13,13 @@ from urllib.parse import quote, unquote, urlsplit
 from packaging.utils import canonicalize_name
 
 
+def dribble(stream, content, piece=1):
+    """A piece each hundredth of a second. Tests replace `time.sleep`."""
+    for start in range(0, len(content), piece):
+        stream.write(content[start : start + piece])
+        threading.Event().wait(0.01)
+
+
 class Index(ThreadingHTTPServer):
     """Set `intercept` to a function of the request that returns True once it has answered."""
 
