@@ -14,7 +14,7 @@ from repack.errors import UsageError, nearest
 
 T = TypeVar("T")
 
-Compression = Literal["fast", "balanced", "small"]
+Compression = Literal["fastest", "fast", "balanced", "small"]
 PinPolicy = Literal["compatible", "exact"]
 CudaLibs = Literal["conda-forge", "auto", "pypi"]
 Client = Literal["conda", "micromamba", "pixi"]
@@ -142,7 +142,7 @@ def _as_kind(kind: Any, value: Any, name: str) -> Any:
     raise UsageError(f"`{name}` cannot be `{value!r}`", hint=hint)
 
 
-FOR_ENVIRONMENTS = Options(cuda_libs="auto", compression="fast")
+FOR_ENVIRONMENTS = Options(cuda_libs="auto", compression="fastest")
 """The defaults of `create`, `run` and `lock`, whose packages are used once and at once."""
 
 

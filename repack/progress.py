@@ -6,6 +6,10 @@ from contextlib import contextmanager
 Advance = Callable[[int], None]
 
 
+def unwatched(amount: int) -> None:
+    """The Advance of a task that is not shown. Work that pays to report can look out for it."""
+
+
 class Progress:
     """Ignores everything; the command line overrides it. Methods are called from any thread."""
 
@@ -21,7 +25,7 @@ class Progress:
     @contextmanager
     def task(self, label: str, total: int | None) -> Iterator[Advance]:
         """Work on `total` bytes. Call the result with each amount that is done."""
-        yield lambda _amount: None
+        yield unwatched
 
 
 def count(number: int, noun: str) -> str:

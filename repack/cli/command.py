@@ -47,7 +47,6 @@ def _shared_option(declared: Field[Any]) -> Any:
 _OPTIONS = {each.name: _shared_option(each) for each in fields(Options)}
 ALL_OPTIONS = tuple(_OPTIONS)
 ENVIRONMENT_OPTIONS = tuple(name for name in _OPTIONS if name not in ("with_deps", "build_number"))
-_DEFAULTS = Options()
 
 # An environment has one target, so its commands offer no lists.
 _FOR_ONE_TARGET = {
@@ -79,9 +78,11 @@ _OS_HINTS = {
 
 
 def command(
-    *shared: str, defaults: Options = _DEFAULTS
+    *shared: str, for_environment: bool = False
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command `out: Output`, and `options: Options` if `shared` names any of its fields."""
+    defaults = FOR_ENVIRONMENTS if for_environment else Options()
+    kinds = _OPTIONS | _FOR_ONE_TARGET if for_environment else _OPTIONS
 
     def decorate(function: Callable[..., None]) -> Callable[..., None]:
         @wraps(function)
@@ -103,7 +104,6 @@ def command(
 
         own = inspect.signature(function).parameters
         parameters = [each for name, each in own.items() if name not in ("out", "options")]
-        kinds = _OPTIONS | _FOR_ONE_TARGET if defaults is FOR_ENVIRONMENTS else _OPTIONS
         for name in shared:
             default = getattr(defaults, name)
             parameters.append(_keyword(name, kinds[name], None if default == () else default))

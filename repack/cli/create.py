@@ -12,7 +12,7 @@ from repack.cli.convert import RequirementFiles
 from repack.cli.help import GroupedHelp
 from repack.cli.output import Output
 from repack.errors import RepackError, UsageError
-from repack.options import FOR_ENVIRONMENTS, Options
+from repack.options import Options
 
 if TYPE_CHECKING:
     from repack.creating.create import Created
@@ -38,7 +38,7 @@ _WORD = "--command-word"
 _PLAIN_SPEC = re.compile(r"[^/@]+")  # No path and no address.
 
 
-@command(*ENVIRONMENT_OPTIONS, defaults=FOR_ENVIRONMENTS)
+@command(*ENVIRONMENT_OPTIONS, for_environment=True)
 def create(
     specs: Wishes = None,
     *,
@@ -87,7 +87,7 @@ class CommandAfterDashes(GroupedHelp):
         return super().parse_args(ctx, args)
 
 
-@command(*ENVIRONMENT_OPTIONS, defaults=FOR_ENVIRONMENTS)
+@command(*ENVIRONMENT_OPTIONS, for_environment=True)
 def run(
     specs: Wishes = None,
     *,

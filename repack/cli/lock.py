@@ -12,7 +12,7 @@ from repack.cli.create import OwnChannel, Wishes
 from repack.cli.output import Output
 from repack.creating.frozen import SPECS
 from repack.formats.files import expand_home
-from repack.options import FOR_ENVIRONMENTS, Options
+from repack.options import Options
 from repack.progress import count
 
 _WHERE_THINGS_ARE = (
@@ -21,7 +21,7 @@ _WHERE_THINGS_ARE = (
 )
 
 
-@command(*ENVIRONMENT_OPTIONS, defaults=FOR_ENVIRONMENTS)
+@command(*ENVIRONMENT_OPTIONS, for_environment=True)
 def lock(
     specs: Wishes = None,
     *,

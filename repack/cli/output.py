@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from repack.errors import RepackError, redact
-from repack.progress import Advance, Progress
+from repack.progress import Advance, Progress, unwatched
 
 if TYPE_CHECKING:
     import rich.progress
@@ -89,7 +89,7 @@ class Output(Progress):
     @contextmanager
     def task(self, label: str, total: int | None) -> Iterator[Advance]:
         if self.quiet or not _interactive():
-            yield lambda _amount: None
+            yield unwatched
             return
         with self._lock:
             bars = self._bars = self._bars or _start_bars()

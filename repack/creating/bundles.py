@@ -9,7 +9,6 @@ from pathlib import Path
 from repack.creating.frozen import LOCK_FILE, SPECS
 from repack.creating.installing import Contents
 from repack.creating.lock_file import Lock, LockedPackage, read_lock
-from repack.creating.locking import file_digest
 from repack.creating.rebuilding import (
     check_same,
     our_records,
@@ -20,6 +19,7 @@ from repack.creating.rebuilding import (
 )
 from repack.destinations.folder import Folder
 from repack.errors import RepackError, UsageError
+from repack.formats.digests import file_digest
 from repack.formats.files import scratch_folder
 from repack.formats.repodata import write_channel_index
 from repack.model.package import PackageId

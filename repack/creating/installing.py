@@ -10,9 +10,8 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from repack.creating.solving import our_channels
 from repack.environments import compile_bytecode, protect
-from repack.errors import RepackError
+from repack.errors import RepackError, UsageError
 from repack.formats.files import scratch_folder
 from repack.model.package import Install
 from repack.model.target import Target
@@ -99,6 +98,21 @@ class Installation:
                 advance=advance,
                 final_prefix=self._prefix,
             )
+
+
+def our_channels(install: Install, channel: Path) -> list[Path]:
+    """Best first."""
+    if not install.packages:
+        return []
+    return [*(channel / name for name in install.subchannels), channel]
+
+
+def check_platform(platform: str) -> None:
+    if platform != host_platform():
+        raise UsageError(
+            f"this machine is {host_platform()}, and cannot make an environment for {platform}",
+            hint="`repack lock` and `repack bundle` prepare one for another machine",
+        )
 
 
 def _run_post_link(record: Record, prefix: Path) -> None:

@@ -23,6 +23,7 @@ from repack.creating.lock_file import (
 from repack.creating.solving import solve
 from repack.creating.wishes import Wishes, read_wishes
 from repack.formats.conda import read_info
+from repack.formats.digests import file_digest
 from repack.formats.files import scratch_folder, write_atomically
 from repack.model.target import dotted
 from repack.rules.choosing.resolution import Root
@@ -62,11 +63,6 @@ def contents_digest(package: Path) -> str:
     index = json.loads(info["info/index.json"])
     contents = [json.loads(info["info/paths.json"]), index.get("depends"), index.get("constrains")]
     return hashlib.sha256(json.dumps(contents, sort_keys=True).encode()).hexdigest()
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def channel_label(channel: str) -> str:

@@ -6,9 +6,8 @@ from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
-from isal import isal_zlib
-
-from repack.formats.files import CHUNK, scratch_folder
+from repack.formats.digests import file_crc32
+from repack.formats.files import scratch_folder
 from repack.formats.repodata import Entry
 from repack.model.package import PackageId
 from repack.sources.cache import PACKAGES, key_of
@@ -37,7 +36,8 @@ class PackageCache:
         target.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileNotFoundError):
             _link_or_copy(self._file(key), target)
-            if _checksum(target) == kept["crc32"]:
+            # A checksum will do: whatever unpacks the package checks its SHA-256.
+            if file_crc32(target) == kept["crc32"]:
                 os.utime(target)  # Pruning starts with what was used longest ago.
                 return Entry(kept["record"], Entry.peek(target).origin)
             target.unlink()
@@ -48,22 +48,13 @@ class PackageCache:
         with scratch_folder(self._cache.root / "conda") as scratch:
             _link_or_copy(source, scratch / "package")
             (scratch / "package").replace(self._file(key))
-        self._cache.write(_RECORDS, key, {"record": entry.record, "crc32": _checksum(source)})
+        self._cache.write(_RECORDS, key, {"record": entry.record, "crc32": file_crc32(source)})
 
     def _key(self, package: PackageId) -> str:
         return repr((package.location, self._settings))
 
     def _file(self, key: str) -> Path:
         return self._cache.folder(PACKAGES) / key_of(key)
-
-
-def _checksum(path: Path) -> int:
-    """Enough to notice damage. Whatever unpacks the package checks its SHA-256."""
-    checksum = 0
-    with path.open("rb") as file:
-        while chunk := file.read(CHUNK):
-            checksum = isal_zlib.crc32(chunk, checksum)
-    return checksum
 
 
 def _link_or_copy(source: Path, target: Path) -> None:

@@ -12,10 +12,11 @@ from packaging.version import Version
 from repack.creating.converting import convert_wishes
 from repack.creating.installing import Contents
 from repack.creating.lock_file import Lock, Repacked
-from repack.creating.locking import channel_label, contents_digest, file_digest
+from repack.creating.locking import channel_label, contents_digest
 from repack.creating.wishes import Wishes
 from repack.destinations.folder import Folder
 from repack.errors import RepackError, UsageError
+from repack.formats.digests import file_digest
 from repack.model.package import PackageId
 from repack.model.request import Request, Sources, Spec
 from repack.model.target import Cuda, Python, Target, parse_glibc, parse_platform

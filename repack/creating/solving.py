@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from repack.creating.converting import Converted
+from repack.creating.installing import our_channels
 from repack.errors import RepackError
 from repack.formats.files import scratch_folder
 from repack.formats.repodata import write_channel_index
@@ -12,13 +13,6 @@ from repack.model.package import Install
 from repack.progress import count
 from repack.sources.conda_forge import CondaChannels, Record, Solution
 from repack.workflows.workspace import Workspace
-
-
-def our_channels(install: Install, channel: Path) -> list[Path]:
-    """Best first."""
-    if not install.packages:
-        return []
-    return [*(channel / name for name in install.subchannels), channel]
 
 
 def solve(

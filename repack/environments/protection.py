@@ -24,6 +24,7 @@ def protect(
     `requested` are the conda specs that it was solved for besides `install.specs`.
     What the three files say about other things is kept.
     """
+    # None is synced: that would wait for gigabytes of packages, which no client syncs either.
     _write_history(prefix, list(dict.fromkeys([*install.specs, *requested])))
     _write_pins(prefix, install)
     _write_condarc(prefix, channels)
@@ -65,7 +66,7 @@ def _write_condarc(prefix: Path, channels: Sequence[Channel]) -> None:
     settings["channels"] = list(dict.fromkeys(listed))
     # Otherwise micromamba settles a conflict by removing a package, pinned or not.
     settings["allow_uninstall"] = False
-    write_atomically(path, yaml.safe_dump(settings, sort_keys=False).encode())
+    write_atomically(path, yaml.safe_dump(settings, sort_keys=False).encode(), durable=False)
 
 
 def _text_of(path: Path) -> str:
@@ -73,4 +74,4 @@ def _text_of(path: Path) -> str:
 
 
 def _write_lines(path: Path, lines: Sequence[str]) -> None:
-    write_atomically(path, "".join(f"{line}\n" for line in lines).encode())
+    write_atomically(path, "".join(f"{line}\n" for line in lines).encode(), durable=False)

@@ -25,6 +25,7 @@ _LONG_JOBS = {"enable_ldm": True, "overlap_log": 1}
 _FEW_PROBES = {"ldm_hash_rate_log": 8, "ldm_bucket_size_log": 1}
 # Levels and settings. Clients refuse a window above 2^27.
 PRESETS: dict[Compression, tuple[int, dict[str, int]]] = {
+    "fastest": (1, {"window_log": 24, "job_size": 6 << 20, **_LONG_JOBS, **_FEW_PROBES}),
     "fast": (3, {"window_log": 24, "job_size": 6 << 20, **_LONG_JOBS, **_FEW_PROBES}),
     "balanced": (6, {"window_log": 26, "job_size": 16 << 20, **_LONG_JOBS}),
     "small": (19, {"window_log": 27, "enable_ldm": True}),

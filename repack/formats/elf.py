@@ -9,6 +9,7 @@ from typing import IO, Any
 
 from elftools.common.exceptions import ELFError
 from elftools.construct import ConstructError
+from elftools.elf.dynamic import DynamicSegment
 from elftools.elf.elffile import ELFFile
 from elftools.elf.segments import Segment
 
@@ -26,6 +27,7 @@ _MOST_ENTRIES = 10_000
 # A small file can list the same bytes over and over, so what is read in all is limited.
 _MOST_TEXT, _MOST_VERSIONS = 16 << 20, 200_000
 _ENTRY = struct.Struct("<qQ")
+_SYMBOL_SIZE = 24
 
 
 class BadElf(ValueError):
@@ -48,7 +50,7 @@ def parsing() -> Iterator[None]:
 
 
 class Elf(ELFFile):
-    """Remembers its segments: pyelftools parses every section header to make the dynamic one."""
+    """Reads bare headers: pyelftools' own segments and sections parse whole hash tables."""
 
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file)
@@ -56,8 +58,17 @@ class Elf(ELFFile):
 
     def get_segment(self, n: int) -> Segment:
         if n not in self._segments:
-            self._segments[n] = super().get_segment(n)
+            self._segments[n] = Segment(self._get_segment_header(n), self.stream)
         return self._segments[n]
+
+    def symbol_count(self) -> int:
+        """Of the dynamic symbols."""
+        for header in map(self._get_section_header, range(self.num_sections())):
+            if header["sh_type"] == "SHT_DYNSYM":
+                return int(header["sh_size"] // _SYMBOL_SIZE)
+        # Second best, because the hash table that this consults may leave out undefined symbols.
+        segment = next(self.iter_segments("PT_DYNAMIC"))
+        return int(DynamicSegment(segment.header, self.stream, self).num_symbols())
 
     def offset_of(self, address: int) -> int:
         """Where the table that is loaded at `address` lies in the file."""
@@ -71,7 +82,7 @@ class DynamicTable:
     """The dynamic segment of a 64-bit little-endian file, with the file offsets of its parts."""
 
     def __init__(self, elf: Elf, segment: Any) -> None:
-        self._elf, self._segment, self._file = elf, segment, elf.stream
+        self._elf, self._file = elf, elf.stream
         self.offset: int = segment["p_offset"]
         size = min(segment["p_filesz"] // _ENTRY.size, _MOST_ENTRIES) * _ENTRY.size
         entries = list(_ENTRY.iter_unpack(self._read(self.offset, size)))
@@ -113,17 +124,11 @@ class DynamicTable:
         yield from (name for _, name in self.version_needs())
         for at, (*_, count, _, aux) in self._version_table(DT_VERDEF, DT_VERDEFNUM, "<HHHHIII"):
             yield from (name for _, (name,) in self._linked_list(at + aux, count, "<II"))
-        start, remaining = self._locate(DT_SYMTAB), self._symbol_count()
+        start, remaining = self._locate(DT_SYMTAB), self._elf.symbol_count()
         while remaining > 0:
-            batch = self._read(start, 24 * min(remaining, 40_000))
+            batch = self._read(start, _SYMBOL_SIZE * min(remaining, 40_000))
             yield from (name for (name,) in struct.iter_unpack("<I20x", batch))
             start, remaining = start + len(batch), remaining - 40_000
-
-    def _symbol_count(self) -> int:
-        # The hash table that `num_symbols` consults may leave out undefined symbols.
-        if (section := next(self._elf.iter_sections("SHT_DYNSYM"), None)) is not None:
-            return int(section["sh_size"] // 24)
-        return int(self._segment.num_symbols())
 
     def _version_table(self, tag: int, count: int, layout: str) -> Iterator[tuple[int, list[int]]]:
         if tag in self._value_by_tag:

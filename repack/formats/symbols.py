@@ -4,7 +4,7 @@ import os
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from repack.formats.elf import (
     DT_STRSZ,
@@ -74,7 +74,7 @@ class _Tables:
         self._text_left, self._entries_left = _MOST_TEXT, _MOST_VERSIONS
 
     def symbols(self) -> Symbols:
-        count = self._symbol_count()
+        count = self._elf.symbol_count()
         entries = _SYMBOL.iter_unpack(self._read(self._offset(DT_SYMTAB), count * _SYMBOL.size))
         own_versions, needed_versions = self._own_versions(), self._needed_versions()
         defined: dict[str, tuple[str | None, ...]] = {}
@@ -87,13 +87,6 @@ class _Tables:
             elif not section and start and binding == _STB_GLOBAL:
                 undefined.add(Reference(self._string(start), *needed_versions.get(index, ())))
         return Symbols(defined, frozenset(undefined))
-
-    def _symbol_count(self) -> int:
-        # The hash table that `num_symbols` consults may leave out undefined symbols.
-        if (section := next(self._elf.iter_sections("SHT_DYNSYM"), None)) is not None:
-            return int(section["sh_size"] // _SYMBOL.size)
-        segment: Any = next(self._elf.iter_segments("PT_DYNAMIC"))
-        return int(segment.num_symbols())
 
     def _indexes(self, count: int) -> list[int]:
         """The version index of each symbol."""

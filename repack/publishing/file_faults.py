@@ -1,6 +1,5 @@
 """Whether a channel's files are those that its index lists."""
 
-import hashlib
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Literal
 
 from repack.destinations.stored import StoredChannel
 from repack.errors import RepackError
+from repack.formats.digests import file_digest
 from repack.formats.files import scratch_folder
 from repack.formats.repodata import RepodataRecord, is_package
 from repack.progress import Progress
@@ -102,6 +102,4 @@ def _wrong_digest(path: Path, record: RepodataRecord) -> str | None:
     """The name of the best hash that the record has, if the file has another."""
     if not (algorithm := next((each for each in ("sha256", "md5") if record.get(each)), None)):
         return None
-    with path.open("rb") as file:
-        found = hashlib.file_digest(file, algorithm).hexdigest()
-    return None if found == str(record[algorithm]).lower() else algorithm
+    return None if file_digest(path, algorithm) == str(record[algorithm]).lower() else algorithm

@@ -1,6 +1,5 @@
 """Takes out of py-rattler's cache what it would otherwise keep for ever."""
 
-import hashlib
 import json
 import logging
 import os
@@ -11,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from repack.formats.digests import file_digest
 from repack.sources.cache import remove_atomically
 
 _ADDRESS_WITH_SECRET = re.compile(rb"https?://[^/\s]+(@|/t/)")
@@ -72,5 +72,4 @@ def _is_intact(path: str, listed: dict[str, Any], unpacked: float) -> bool:
         return False
     if found.st_mtime < unpacked or "sha256" not in listed:
         return True
-    with Path(path).open("rb") as file:
-        return bool(hashlib.file_digest(file, "sha256").hexdigest() == listed["sha256"])
+    return bool(file_digest(Path(path)) == listed["sha256"])

@@ -12,7 +12,7 @@ from typing import Any, Self
 from repack.errors import RepackError, UsageError
 from repack.formats.files import expand_home
 from repack.model.target import Target, dotted
-from repack.progress import Advance
+from repack.progress import Advance, unwatched
 from repack.rules.packages.install_line import CONDA_FORGE
 from repack.sources.cache import Cache
 from repack.sources.conda_cache import discard_damaged, discard_shards, forget_logins
@@ -138,6 +138,7 @@ class CondaChannels:
             cached=[record.entry for record in cached],
             fresh=[record.entry for record in fresh],
             scratch=str(scratch),
+            is_watched=advance is not unwatched,
             platform=target.platform,
         )
 

@@ -86,6 +86,8 @@ class Condarc:
 
     def _check_allowed(self, channel: str, members: Sequence[Addresses]) -> None:
         """Folders are exempt: repack keeps its own packages in them."""
+        if not (self.allowlist_channels or self.denylist_channels):
+            return
 
         def urls_of(channels: Iterable[str]) -> set[str]:
             return {_identity(each[0]) for name in channels for each in self._members(name)}

@@ -155,6 +155,8 @@ async def search(job: Job) -> list[Job]:
 
 
 class _Reporter(rattler.InstallerReporter):
+    """The other events do nothing."""
+
     def __init__(self) -> None:
         self._received: list[int] = []
 
@@ -170,6 +172,8 @@ class _Reporter(rattler.InstallerReporter):
 
 async def install(job: Job) -> None:
     scratch = Path(job["scratch"])
+    # A reporter is called for every few KiB, which costs a second of CPU for each gigabyte.
+    reporter = _Reporter() if job["is_watched"] else None  # type: ignore[abstract]
     records: list[rattler.RepoDataRecord] = []
     for step, cache in (("cached", Path(job["cache"], "pkgs")), ("fresh", scratch / "pkgs")):
         if not job[step]:
@@ -184,7 +188,7 @@ async def install(job: Job) -> None:
             alternative_target_prefix=job["final_prefix"],
             show_progress=False,
             client=_client(job),
-            reporter=_Reporter(),  # type: ignore[abstract]  # The other events do nothing.
+            reporter=reporter,
         )
 
 

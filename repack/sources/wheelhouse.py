@@ -1,6 +1,5 @@
 """Wheels and their facts, from the cache where it has them."""
 
-import hashlib
 import os
 import time
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from repack.errors import HashMismatch, NotCached
+from repack.formats.digests import file_digest
 from repack.formats.spool import Spool
 from repack.model.facts import WheelFacts
 from repack.model.wheel import WheelRef
@@ -34,14 +34,9 @@ class Download:
     ended: float
 
 
-def _digest(path: Path, algorithm: str = "sha256") -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, algorithm).hexdigest()
-
-
 def _check_other_hash(ref: WheelRef, path: Path) -> None:
     algorithm, _, expected = (listed := urlsplit(ref.url).fragment).partition("=")
-    if algorithm in HASHES and (found := _digest(path, algorithm)) != expected:
+    if algorithm in HASHES and (found := file_digest(path, algorithm)) != expected:
         from repack.sources.download import hash_mismatch
 
         raise hash_mismatch(ref, found, listed)
@@ -63,7 +58,7 @@ class Wheelhouse:
         if ref.url not in self._hashes:
             if path := local_path(ref.url):
                 _check_other_hash(ref, path)
-            self._hashes[ref.url] = _digest(path) if path else self._identify_remote(ref)
+            self._hashes[ref.url] = file_digest(path) if path else self._identify_remote(ref)
         return replace(ref, sha256=self._hashes[ref.url])
 
     def _identify_remote(self, ref: WheelRef) -> str:
@@ -127,7 +122,7 @@ class Wheelhouse:
         entry = self._cache.folder("wheels") / ref.sha256
         with self._cache.locked(entry):
             if entry.exists() and str(entry) not in self._hashes:
-                if _digest(entry) == ref.sha256:
+                if file_digest(entry) == ref.sha256:
                     self._hashes[str(entry)] = ref.sha256
                 else:
                     self._progress.note(f"the cached {ref.filename} is damaged, and is dropped")
@@ -149,7 +144,7 @@ class Wheelhouse:
         others = {each.partition(":")[0] for each in hashes} - {"sha256"}
         if others and found.isdisjoint(hashes):
             with self._checked_file(ref) as path:
-                found |= {f"{name}:{_digest(path, name)}" for name in others}
+                found |= {f"{name}:{file_digest(path, name)}" for name in others}
         if found.isdisjoint(hashes):
             raise HashMismatch(
                 f"{ref.filename} has none of the hashes that the requirements give for {ref.name}",

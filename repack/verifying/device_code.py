@@ -1,13 +1,11 @@
 """The device code in an environment, grouped by what gets one verdict."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from repack.formats.fatbin import read_device_code
 from repack.model.cards import Card, DriverVersion, Runs, Verdict
 from repack.model.device_code import CudaVersion, DeviceCode
 from repack.rules.cards.library import is_stub
@@ -115,10 +113,8 @@ def _parts(inspection: Inspection, owner: CondaPackage | Distribution, name: str
 def _read(inspection: Inspection, paths: Iterable[Path]) -> Mapping[str, DeviceCode]:
     found = {}
     for path in sorted(paths):
-        # The files check reports one that is gone.
-        with suppress(FileNotFoundError), path.open("rb") as file:
-            if code := read_device_code(file):
-                found[inspection.environment.show(path)] = code
+        if code := inspection.device_code(path):
+            found[inspection.environment.show(path)] = code
     return found
 
 

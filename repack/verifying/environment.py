@@ -233,8 +233,7 @@ class Environment:
             raise _damaged(path) from None
 
     def _installed_file(self, entry: dict[str, Any]) -> InstalledFile:
-        # conda and micromamba keep a noarch package's own spelling of the path.
-        path = self.prefix / self._relocated(entry["_path"])
+        path = self._placed(entry["_path"])
         # micromamba names no placeholder, and keeps the size from before it filled one in.
         rehashed = entry.get("sha256_in_prefix") not in (None, entry.get("sha256"))
         changed = bool(rehashed or entry.get("prefix_placeholder") or entry.get("file_mode"))
@@ -247,11 +246,12 @@ class Environment:
             self.prefix / original if original else None,
         )
 
-    def _relocated(self, path: str) -> Path:
+    def _placed(self, path: str) -> Path:
+        """conda and micromamba keep a noarch package's own spelling of a path."""
         top, _, rest = path.partition("/")
         if top == "site-packages" and self.distributions:
             return self.distributions[0].folder.parent / rest
-        return Path("bin", rest) if top == "python-scripts" else Path(path)
+        return self.prefix / (f"bin/{rest}" if top == "python-scripts" else path)
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -1,12 +1,11 @@
 """The files check: what is installed is what was packed."""
 
-import base64
-import hashlib
 import os
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
+from repack.formats.wheel import record_hash
 from repack.progress import count
 from repack.rules.manifests.cuda import matches
 from repack.verifying import hints
@@ -42,7 +41,7 @@ def check_files(inspection: Inspection) -> Check:
 class _Files:
     def __init__(self, inspection: Inspection) -> None:
         self.seen: set[Path] = set()
-        self._sha256 = cache(_sha256)
+        self._sha256 = cache(inspection.sha256_of)
         self._optional = [
             str(each.locate(path))
             for each in inspection.distributions
@@ -66,7 +65,7 @@ class _Files:
             elif not file.path.is_file():
                 continue
             elif hashed and file.sha256:
-                if self._sha256(file.path).hex() != file.sha256:
+                if self._sha256(file.path) != file.sha256:
                     yield file.path, _CHANGED
             elif file.size is not None and file.path.stat().st_size != file.size:
                 yield file.path, _CHANGED
@@ -84,8 +83,8 @@ class _Files:
             if fault := self._absence(path):
                 yield path, fault
             elif recorded.startswith("sha256=") and path.is_file():
-                digest = base64.urlsafe_b64encode(self._sha256(path)).decode()
-                if recorded.rstrip("=") != f"sha256={digest}".rstrip("="):
+                found = record_hash(bytes.fromhex(self._sha256(path)))
+                if found != recorded.rstrip("="):
                     yield path, f"{_CHANGED}, according to RECORD"
 
     def _absence(self, path: Path) -> str | None:
@@ -93,11 +92,6 @@ class _Files:
         if not os.path.lexists(path):
             return _MISSING
         return None if path.exists() or matches(str(path), self._optional) else _DANGLING
-
-
-def _sha256(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
 
 
 def _damage(

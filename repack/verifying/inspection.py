@@ -2,13 +2,16 @@
 
 import platform
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from threading import Event
 
+from repack.formats.digests import file_digest
+from repack.formats.fatbin import read_device_code
 from repack.model.cards import Card, DriverVersion
+from repack.model.device_code import DeviceCode
 from repack.model.package import spec_name
 from repack.model.target import Driver, Glibc
 from repack.rules.manifests.catalog import Catalog
@@ -37,6 +40,7 @@ class Inspection:
     """Those that `--gpu` names."""
     driver_version: DriverVersion | None = None
     """The one that `--driver` names."""
+    sha256_of: Callable[[Path], str] = file_digest
     stopped: Event = field(default_factory=Event)
     """Once it is set, the probes of other threads are ended."""
 
@@ -88,11 +92,24 @@ class Inspection:
         names = cuda_package_names(self.catalog.cuda)
         return [each for each in self.environment.packages.values() if each.name in names]
 
+    @cached_property
+    def device_code(self) -> Callable[[Path], DeviceCode | None]:
+        """Reads each file once."""
+        return cache(_device_code)
+
     def cuda_library(self, filename: str) -> Library | None:
         return self.catalog.cuda.by_stem(stem(filename))
 
     def from_conda(self, project: Project) -> bool:
         return any(map(self.environment.package_of, project.distributions))
+
+
+def _device_code(path: Path) -> DeviceCode | None:
+    try:
+        with path.open("rb") as file:
+            return read_device_code(file)
+    except FileNotFoundError:  # The files check reports it.
+        return None
 
 
 def cuda_package_names(table: CudaTable) -> set[str]:

@@ -20,6 +20,7 @@ from repack.model.target import parse_glibc
 from repack.progress import count
 from repack.rules.packages.install_line import CONDA_FORGE
 from repack.sources.conda_forge import Channel, CondaChannels, Record, Solution
+from repack.sources.known_files import recalled_sha256
 from repack.verifying.cards import check_cards
 from repack.verifying.cpu_builds import CpuBuilds
 from repack.verifying.device_code import InstalledCode, installed_code
@@ -75,7 +76,8 @@ def verify_install(
             ours = [each for group in conda.first for each in group]
             others = settings.channel or [CONDA_FORGE]
             protect(keep, install, [*ours, *others], options.with_specs)
-        checks = _check_own(workspace, install, records, prefix, scratch, options, solve)
+        inspection = _own_inspection(workspace, install, prefix, scratch)
+        checks = _check_own(workspace, inspection, install, records, options, solve)
     return Report(title, checks, prefix.resolve(), kept=bool(keep))
 
 
@@ -89,21 +91,19 @@ def verify_created(
     """Check an environment that has just been made from `records`."""
     solve = judge_solution(workspace.catalog, install, options, Solution(tuple(records)))
     with _scratch(workspace, options) as scratch:
-        checks = _check_own(workspace, install, records, prefix, scratch, options, solve)
+        inspection = replace(
+            _own_inspection(workspace, install, prefix, scratch),
+            sha256_of=partial(recalled_sha256, workspace.cache),
+        )
+        checks = _check_own(workspace, inspection, install, records, options, solve)
     return Report(f"{install.title} ({install.target})", checks, prefix, kept=True)
 
 
-def _check_own(
-    workspace: Workspace,
-    install: Install,
-    records: Sequence[Record],
-    prefix: Path,
-    scratch: Path,
-    options: VerifyOptions,
-    solve: Check,
-) -> tuple[Check, ...]:
+def _own_inspection(
+    workspace: Workspace, install: Install, prefix: Path, scratch: Path
+) -> Inspection:
     environment = Environment(prefix)
-    inspection = Inspection(
+    return Inspection(
         environment,
         find_projects(environment, workspace.catalog, install.projects),
         workspace.catalog,
@@ -114,8 +114,18 @@ def _check_own(
         stays=not prefix.is_relative_to(scratch),
         glibc=install.target.glibc,
     )
+
+
+def _check_own(
+    workspace: Workspace,
+    inspection: Inspection,
+    install: Install,
+    records: Sequence[Record],
+    options: VerifyOptions,
+    solve: Check,
+) -> tuple[Check, ...]:
     cpu_builds = CpuBuilds(workspace.catalog, install, options.with_specs, records)
-    findings = [*solve.findings, *cpu_builds.against_requirements(environment)]
+    findings = [*solve.findings, *cpu_builds.against_requirements(inspection.environment)]
 
     def finish_solve() -> Check:
         probed = solve_probe_findings(inspection) if _runs_probes(inspection, options) else []
@@ -176,6 +186,8 @@ def _check(
     if options.level == "solve":
         return _completed([solve()], "not-asked", "the level is `solve`")
     inspection = replace(inspection, cards=workspace.cards, driver_version=workspace.driver_version)
+    if _runs_probes(inspection, options):
+        workspace.progress.status("Running the probes")
     with _side_lanes(inspection) as lanes:
         files = lanes.submit(check_files, inspection)
         first_probes = lanes.submit(_solve_and_compile, inspection, options, solve)
@@ -215,13 +227,13 @@ def _check_libraries(
     graph = LibraryGraph(inspection)
     linkage, done = LinkageCheck(inspection, graph), []
     loaded: Collection[Path] = ()
+    codes = installed_code(inspection, graph)  # Most of the reading, while the first probes run.
     if _runs_probes(inspection, options):
-        workspace.progress.status("Running the probes")
         # Probes take turns: each needs 200 MiB or more, and a GPU may serve only one process.
         first_probes.result()
         load, loaded = check_load(inspection, graph, linkage.doubts)
         done.append(load)
-    codes = installed_code(inspection, graph, loaded)
+        codes = installed_code(inspection, graph, loaded)
     present = None
     if codes and inspection.is_native and not options.launcher:
         # The inspection may ask a driver inside the environment, whose code `static` must not run.
