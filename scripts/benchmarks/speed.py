@@ -100,8 +100,8 @@ def compare(requirements: list[str], work: Path, *, slow: bool, repeats: int) ->
 
 def targets(results: dict[str, Run]) -> list[Target]:
     """Those that could be measured."""
-    fast, balanced, small = (results.get(f"repack {preset}") for preset in PRESETS)
-    assert fast and balanced
+    fast, balanced = results["repack fast"], results["repack balanced"]
+    small = results.get("repack small")
     found = [
         ("fast: MB", fast.size / 1e6, "<=", 150),
         (

@@ -31,14 +31,14 @@ def test_two_builds_have_the_same_bytes_whatever_surrounds_them(wheels, tmp_path
 def test_the_presets_differ_only_in_size(wheels):
     words = random.Random(0).choices([b"alpha ", b"beta ", b"gamma "], k=50_000)
     wheel = make_wheel(wheels, files={"demo/large": b"".join(words)})
-    presets = ("fast", "balanced", "small")
+    presets = ("fastest", "fast", "balanced", "small")
     made = [
         repack(wheel, "-o", each, "--compression", each, "--json").json["packages"][0]
         for each in presets
     ]
     assert len({each["build"] for each in made}) == 1
-    fast, balanced, small = (os.stat(each["path"]).st_size for each in made)  # noqa: PTH116
-    assert fast > balanced > small
+    fastest, fast, balanced, small = (os.stat(each["path"]).st_size for each in made)  # noqa: PTH116
+    assert fastest > fast > balanced > small
 
 
 def test_source_date_epoch_sets_the_timestamp(wheels, monkeypatch):

@@ -1,7 +1,9 @@
 import json
+import os
 import shlex
 import subprocess
 import time
+import zlib
 from pathlib import Path
 
 import pytest
@@ -23,6 +25,7 @@ from support.wheels import PYTHON, SITE, Entry, make_wheel
 from verify import miniature
 
 import repack as api
+from repack.sources.cache import Cache
 
 
 @pytest.fixture(autouse=True)
@@ -228,6 +231,29 @@ def test_an_edit_in_one_environment_does_not_reach_the_next():
         file.write("EDITED = True")
     create("demo", prefix="second")
     assert python("import demo; print(hasattr(demo, 'EDITED'))", "second") == "False"
+
+
+def _large_file_in_a_first_environment():
+    make_wheel(Path("wheels"), "large", files={"large/__init__.py": "", "large/data": bytes(2**21)})
+    create("demo", "large")
+    return Path("env", SITE, "large/data")
+
+
+def test_a_large_file_that_rots_in_the_cache_fails_the_next_environment():
+    data = _large_file_in_a_first_environment()
+    before = data.stat()
+    with data.open("r+b") as file:  # It is a hard link to the cache's file.
+        file.seek(2**20)
+        file.write(b"\1")
+    os.utime(data, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert "large/data is changed" in create("demo", "large", prefix="second", status=1).out
+
+
+def test_create_recalls_the_hash_of_a_large_file_and_verify_takes_it_again():
+    content = _large_file_in_a_first_environment().read_bytes()
+    Cache(Path("cache")).write("known-files", f"{len(content)} {zlib.crc32(content)}", "0" * 64)
+    assert "large/data is changed" in create("demo", "large", prefix="second", status=1).out
+    assert api.verify("second", api.Options(channel="./forge"))["passed"]
 
 
 def test_bytecode_comes_from_the_cache_unless_that_is_damaged():

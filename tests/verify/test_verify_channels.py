@@ -130,3 +130,12 @@ def test_offline_uses_the_cache_and_nothing_else(mirror, condarc, tmp_path):
         install(True, "libcublas")
     assert "--offline" in caught.value.hint
     assert mirror.asked == []
+
+
+def test_an_install_that_is_watched_reports_every_byte_it_downloads(mirror, condarc, tmp_path):
+    channels, amounts = CondaChannels(tmp_path / "cache", [f"{mirror.url}/forge"]), []
+    [solution] = channels.solve(TARGET, [["libcublas"]])
+    channels.install(
+        TARGET, tmp_path / "env", cached=solution.records, scratch=tmp_path, advance=amounts.append
+    )
+    assert sum(amounts) == sum(record.size for record in solution.records) > 0
