@@ -42,6 +42,8 @@ from repack.workflows.workspace import Workspace
 
 _DEFAULTS = VerifyOptions()
 _ACTIVATION = ("CONDA_", "PYTHON", "VIRTUAL_ENV", "CUDA_HOME", "CUDA_PATH", "CUDA_ROOT")
+# Importing numpy otherwise starts a thread on each core, and they spin while they wait.
+_ONE_BLAS_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 
 
 def verify_install(
@@ -103,11 +105,12 @@ def _own_inspection(
     workspace: Workspace, install: Install, prefix: Path, scratch: Path
 ) -> Inspection:
     environment = Environment(prefix)
+    outside = {name: text for name, text in os.environ.items() if not name.startswith(_ACTIVATION)}
     return Inspection(
         environment,
         find_projects(environment, workspace.catalog, install.projects),
         workspace.catalog,
-        {name: text for name, text in os.environ.items() if not name.startswith(_ACTIVATION)},
+        _ONE_BLAS_THREAD | outside,
         scratch,
         install.target.machine,
         own=True,

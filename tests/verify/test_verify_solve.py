@@ -147,6 +147,16 @@ def test_probes_run_unactivated(bench, monkeypatch):
     assert not {"CONDA_PREFIX", "PYTHONPATH", "CUDA_HOME"} & set(names)
 
 
+@pytest.mark.parametrize(("users", "seen"), [(None, "1"), ("8", "8")])
+def test_probes_get_one_blas_thread_unless_the_user_chose(bench, monkeypatch, users, seen):
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    if users:
+        monkeypatch.setenv("OPENBLAS_NUM_THREADS", users)
+    bench.probe("compile", "import os; probe.proved(os.environ['OPENBLAS_NUM_THREADS'])")
+
+    assert bench.verify(demo())["compile"].summary == seen
+
+
 def test_keep_overwrites_nothing(bench):
     with pytest.raises(UsageError, match="is in the way"):
         bench.verify(demo(), keep=bench.prefix)
