@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 from packaging.version import Version
@@ -50,6 +50,7 @@ def lock(
         wishes.request.preferred = {name: Version(text) for name, text in before.versions.items()}
         earlier = [f"{each.name} =={each.version} {each.build}" for each in before.conda]
     with ExitStack() as stack:
+        wishes = replace(wishes, workspace=stack.enter_context(wishes.workspace.sharing_a_solver()))
         channel = output or stack.enter_context(scratch_folder(workspace.cache_dir / "conda"))
         converted = convert_wishes(wishes, channel)
         records = solve(wishes.workspace, converted, channel, earlier)

@@ -25,6 +25,7 @@ from rattler.package_streaming import download_to_path
 Job = dict[str, Any]
 
 _CONNECTIONS = 6
+_SOLVES_AT_ONCE = 4
 _gateways: dict[str, rattler.Gateway] = {}
 
 
@@ -124,22 +125,25 @@ async def solve(job: Job) -> list[Job]:
         for name, version in job["virtual"].items()
     ]
     virtual.append(_archspec(job["machine"]))
-    answers: list[Job] = []
-    for specs in job["requests"]:
+    turns = asyncio.Semaphore(_SOLVES_AT_ONCE)
+
+    async def answer(specs: list[str]) -> Job:
         try:
-            records = await rattler.solve(
-                sources,
-                _specs(specs),
-                gateway,
-                [job["platform"], "noarch"],
-                virtual_packages=virtual,
-                constraints=_specs(job["constraints"]),
-                strategy="lowest-direct" if job["lowest"] else "highest",
-            )
-            answers.append({"records": [_encode(record) for record in records]})
+            async with turns:
+                records = await rattler.solve(
+                    sources,
+                    _specs(specs),
+                    gateway,
+                    [job["platform"], "noarch"],
+                    virtual_packages=virtual,
+                    constraints=_specs(job["constraints"]),
+                    strategy="lowest-direct" if job["lowest"] else "highest",
+                )
         except SolverError as error:
-            answers.append({"explanation": str(error)})
-    return answers
+            return {"explanation": str(error)}
+        return {"records": [_encode(record) for record in records]}
+
+    return await asyncio.gather(*map(answer, job["requests"]))
 
 
 async def search(job: Job) -> list[Job]:

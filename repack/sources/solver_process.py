@@ -1,6 +1,7 @@
 """The child process in which py-rattler runs."""
 
 import json
+import logging
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,8 @@ from repack.errors import RepackError
 from repack.progress import Advance
 
 _CHILD = Path(__file__).with_name("rattler_child.py")
+
+log = logging.getLogger(__name__)
 
 
 class SolverProcess:
@@ -48,6 +51,7 @@ class SolverProcess:
 
     def _start(self, variables: Mapping[str, str]) -> None:
         self._stop()
+        log.debug("Starting the conda solver")
         self._log = self._stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))  # noqa: SIM115
         self._child = subprocess.Popen(
             [sys.executable, "-P", _CHILD],

@@ -60,11 +60,10 @@ def verify_install(
     title = f"{install.title} ({install.target})"
     keep = _check_keep(options.keep) if options.keep else None
     first = [[_inside(each, name) for each in channels] for name in install.subchannels]
-    settings = workspace.options
-    conda = CondaChannels(
-        workspace.cache_dir, settings.channel, settings.offline, [*first, list(channels)]
-    )
-    solve, records = check_solve(conda, workspace.catalog, install, options)
+    conda = replace(workspace.conda, first=[*first, list(channels)])
+    with workspace.sharing_a_solver() as sharing:  # Explaining a failure takes several solves.
+        solving = replace(sharing.conda, first=conda.first)
+        solve, records = check_solve(solving, workspace.catalog, install, options)
     if solve.status == "fail":
         return Report(title, _completed([solve], "cannot-run", "the solve failed"))
     if options.level == "solve":
@@ -76,7 +75,7 @@ def verify_install(
             if install.target.machine == platform.machine():
                 compile_bytecode(keep)
             ours = [each for group in conda.first for each in group]
-            others = settings.channel or [CONDA_FORGE]
+            others = workspace.options.channel or [CONDA_FORGE]
             protect(keep, install, [*ours, *others], options.with_specs)
         inspection = _own_inspection(workspace, install, prefix, scratch)
         checks = _check_own(workspace, inspection, install, records, options, solve)

@@ -116,9 +116,13 @@ class Flow:
         return self._stack.enter_context(closing(Scanner(self._workspace, self._spool)))
 
     def _run(self, job: Job) -> Step:
+        with self._workspace.sharing_a_solver() as workspace:
+            return self._resolve_and_plan(workspace, job)
+
+    def _resolve_and_plan(self, workspace: Workspace, job: Job) -> Step:
         from repack.workflows.planning import Planner
 
-        workspace, builds = self._workspace, self._builds
+        builds = self._builds
         planner = Planner(workspace, job, self._scanner, builds)
         resolution, found = planner.first_resolution(), None
         if self._trusts_index and not job.libraries:

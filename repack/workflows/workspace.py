@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -94,6 +94,14 @@ class Workspace:
         other = copy(self)
         other._solver = solver
         return other
+
+    @contextmanager
+    def sharing_a_solver(self) -> Iterator[Self]:
+        """A copy whose solves read conda-forge's index once, and not once each."""
+        from repack.sources.solver_process import SolverProcess
+
+        with closing(SolverProcess()) as own:
+            yield self.with_solver(self._solver or own)
 
     @cached_property
     def driver(self) -> Driver | None:

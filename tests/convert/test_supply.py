@@ -6,7 +6,7 @@ import pytest
 from support import elf
 from support.forge import solve, write_forge
 from support.packages import convert_all
-from support.running import refusal, repack
+from support.running import refusal, repack, repack_process
 from support.wheels import MANYLINUX, PURE, make_wheel
 
 CUDNN = "libcudnn.so.9"
@@ -116,6 +116,18 @@ def test_with_deps_converts_what_the_channel_cannot_satisfy_and_what_that_needs(
     done = repack("demo", "--channel", "./forge", "--with-deps", "--json").json
     assert [each["name"] for each in done["packages"]] == ["leaf", "middle", "demo"]
     assert solve(done["installs"][0])["numpy"] == "1.26"
+
+
+@pytest.mark.parametrize("command", [["convert", "--with-deps"], ["lock"]])
+def test_all_solves_of_a_plan_share_one_reading_of_the_index(wheels, command):
+    write_forge([*FORGE, "pip 24.0"])
+    make_wheel(wheels, requires=["numpy", "middle>=2"])
+    make_wheel(wheels, "middle", "2.0", tag=PURE, requires=["leaf"])
+    make_wheel(wheels, "leaf", tag=PURE)
+    make_wheel(wheels, "numpy", "2.0")
+    log = repack_process(*command, "demo", "--channel", "./forge", "-v").err
+    assert log.count("Solving ") > 3
+    assert log.count("Starting the conda solver") == 1
 
 
 def test_a_cap_of_zero_is_a_cap(wheels):

@@ -62,7 +62,7 @@ class Node:
     """None for the CUDA version, and for a project left to conda-forge with no wheel chosen."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Demand:
     key: Key
     name: str
@@ -108,6 +108,7 @@ class Graph(AbstractProvider[Demand, Node, Key]):
         self.project_of = cache(lambda name: self._catalog.project_for(name).project)
         self.needs_of = cache(self._read_needs)
         self._expected: set[str] = set()
+        self._met_by: dict[Demand, Node] = {}
         self._last_major: dict[str, int] = {}
         self.metadata: dict[str, Metadata] = {}
         """By file name."""
@@ -157,12 +158,12 @@ class Graph(AbstractProvider[Demand, Node, Key]):
         return not settled, not clashed, not identifier.extra, order, identifier
 
     def is_satisfied_by(self, requirement: Demand, candidate: Node) -> bool:
-        if requirement.refs:
-            return requirement.refs == candidate.refs
-        if not candidate.release:
+        """Remembers a yes, because resolvelib asks about every demand again after each step."""
+        if self._met_by.get(requirement) is candidate:
             return True
-        choice = candidate.release.choice_for(requirement.name)
-        return bool(choice and requirement.versions.contains(choice.ref.version, prereleases=True))
+        if is_met := _meets(candidate, requirement):
+            self._met_by[requirement] = candidate
+        return is_met
 
     def find_matches(
         self,
@@ -203,7 +204,7 @@ class Graph(AbstractProvider[Demand, Node, Key]):
         try:
             for release in self._releases(candidates):
                 node = Node(key, release.refs, release)
-                if all(self.is_satisfied_by(each, node) for each in demands):
+                if all(_meets(node, each) for each in demands):
                     found = True
                     yield node
             if found or needs_wheel:
@@ -336,6 +337,15 @@ class Graph(AbstractProvider[Demand, Node, Key]):
         # of the one tried before it, so that the resolver cannot escape a clash through it.
         if len(majors) < 2 and (major := self._last_major.get(release.name)):
             yield _cuda_demand((major,), f"{label} is built for CUDA {major}")
+
+
+def _meets(node: Node, demand: Demand) -> bool:
+    if demand.refs:
+        return demand.refs == node.refs
+    if not node.release:
+        return True
+    choice = node.release.choice_for(demand.name)
+    return bool(choice and demand.versions.contains(choice.ref.version, prereleases=True))
 
 
 def _cuda_demand(parts: tuple[int, ...], reason: str) -> Demand:
