@@ -34,12 +34,8 @@ def create(
 ) -> dict[str, Any]:
     """Make and verify an environment. The result is what `repack create --json` prints."""
     from repack.creating import create as workflow
-    from repack.verifying import VerifyOptions
 
-    workspace = _for_environment(options)
-    return workflow.create(
-        workspace, _texts(specs), _path(prefix), checks=VerifyOptions()
-    ).as_json()
+    return workflow.create(_for_environment(options), _texts(specs), _path(prefix)).as_json()
 
 
 def lock(

@@ -58,7 +58,6 @@ def create(
     repack create jaxlib==0.4.31 --cuda 12 -p ./env
     """
     from repack.creating import create as workflow
-    from repack.verifying import VerifyOptions
     from repack.workflows.workspace import Workspace
 
     created = workflow.create(
@@ -67,7 +66,7 @@ def create(
         prefix,
         files=requirement or (),
         output=output,
-        checks=VerifyOptions(require_gpu=require_gpu),
+        require_gpu=require_gpu,
     )
     lines = [*_summary(created, out), f"The environment is in {created.prefix}"]
     if created.pip_command:

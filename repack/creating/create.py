@@ -7,23 +7,24 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from repack.creating.frozen import frozen_input
 from repack.creating.installing import Installation, check_platform
-from repack.creating.pip_line import pip_line
 from repack.creating.prefix import CHANNEL, claimed
 from repack.creating.wishes import read_wishes
 from repack.formats.files import expand_home
 from repack.model.target import parse_platform
-from repack.verifying import Report, VerifyOptions, verify_created
 from repack.workflows.workspace import Workspace
+
+if TYPE_CHECKING:
+    from repack.verifying import Report
 
 
 @dataclass(frozen=True)
 class Created:
     prefix: Path
-    report: Report
+    report: "Report"
     pip_command: str | None = None
     """It installs the lines that are no wheels, and keeps our packages."""
 
@@ -43,27 +44,29 @@ def create(
     *,
     files: Sequence[str] = (),
     output: Path | None = None,
-    checks: VerifyOptions,
+    require_gpu: bool = False,
 ) -> Created:
     """An environment that fails a check is kept. `output` is the channel for our packages."""
     prefix = expand_home(prefix).resolve()
     channel = expand_home(output).resolve() if output else prefix / CHANNEL
     frozen = frozen_input([*texts, *files])
     with claimed(prefix), closing(Installation(prefix)) as installation, ExitStack() as stack:
-        if frozen:
-            from repack.creating.contents import frozen_contents
-
-            opened = frozen_contents(workspace, frozen, channel, prefix)
-            workspace, contents = stack.enter_context(opened)
-        else:
+        if not frozen:
             for platform in workspace.options.platform:
                 check_platform(parse_platform(platform))
             wishes = read_wishes(workspace, texts, files)
             workspace = wishes.workspace.with_solver(installation.solver)
             installation.read_indexes(workspace)
-            # Importing the planner takes up to half a second, in which the solver now reads.
-            from repack.creating.contents import solved_contents
 
+        # Importing the planner and the checks takes half a second, in which the solver now reads.
+        from repack.creating.contents import frozen_contents, solved_contents
+        from repack.creating.pip_line import pip_line
+        from repack.verifying import VerifyOptions, verify_created
+
+        if frozen:
+            opened = frozen_contents(workspace, frozen, channel, prefix)
+            workspace, contents = stack.enter_context(opened)
+        else:
             contents = solved_contents(replace(wishes, workspace=workspace), channel, installation)
         installation.finish(workspace, contents)
     if contents.install.packages and any(each in str(channel) for each in " #"):
@@ -71,5 +74,6 @@ def create(
             "conda clients misread a channel whose path has a space or a `#`. "
             "To install more later, give --output a plain path"
         )
+    checks = VerifyOptions(require_gpu=require_gpu)
     report = verify_created(workspace, contents.install, contents.records, prefix, checks)
     return Created(prefix, report, pip_line(prefix, contents.for_pip) if contents.for_pip else None)

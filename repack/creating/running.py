@@ -41,12 +41,12 @@ class CachedEnvironment:
     def make(self) -> "Created":
         """In a new folder, since a command may be running in the last one."""
         from repack.creating.create import create
-        from repack.verifying import VerifyOptions
 
-        checks = VerifyOptions(require_gpu=self._require_gpu)
         prefix = self._folder / secrets.token_hex(8)
         entering.hold(prefix)
-        created = create(self._workspace, self._texts, prefix, files=self._files, checks=checks)
+        created = create(
+            self._workspace, self._texts, prefix, files=self._files, require_gpu=self._require_gpu
+        )
         if created.report.passed:
             known = {"folder": prefix.name, "pip": created.pip_command}
             self._workspace.cache.write(entering.RUNS, self.key, known)
