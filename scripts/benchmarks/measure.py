@@ -79,8 +79,15 @@ def _memory_below(process: psutil.Process) -> int:
     with suppress(psutil.Error):
         for child in process.children(recursive=True):
             with suppress(psutil.Error):
-                total += child.memory_info().rss
+                if not _is_starting(child):
+                    total += child.memory_info().rss
     return total
+
+
+def _is_starting(process: psutil.Process) -> bool:
+    """Until a new process runs its own program, it shows its parent's memory as its own."""
+    used, parent = process.cpu_times(), psutil.Process(process.ppid())
+    return used.user + used.system < 0.05 and process.cmdline() == parent.cmdline()
 
 
 def judge(targets: Sequence[Target]) -> bool:
