@@ -12,6 +12,7 @@ from measure import Command, Run, Target, heading, measure, median, row
 
 PYTHON = f"3.{sys.version_info.minor}"
 REPACK, UV, PIP, MICROMAMBA = "repack create", "uv pip install", "pip install", "micromamba create"
+FLOOR = "floor: conda-forge's packages alone"
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,14 @@ _MICROMAMBA = [
 ]
 
 
-def _commands(project: Project, for_conda: str) -> dict[str, Command]:
+def _commands(project: Project, for_conda: str, records: Path) -> dict[str, Command]:
+    """`records` will be a copy of the `conda-meta` of repack's environment."""
     python, spec = shlex.quote(sys.executable), shlex.quote(project.for_pip)
     uv = "uv --quiet --system-certs --cache-dir cache"
     pip = f"{python} -m pip --quiet --cache-dir cache --python env/bin/python"
     return {
         REPACK: ["repack", "create", project.for_repack, "--cuda", "12", "-p", "env"],
+        FLOOR: [sys.executable, Path(__file__).with_name("forge_alone.py"), records],
         UV: ["sh", "-ec", f"{uv} venv --python {python} env; {uv} pip install -p env {spec}"],
         PIP: ["sh", "-ec", f"{python} -m venv --without-pip env; {pip} install {spec}"],
         MICROMAMBA: [*_MICROMAMBA, for_conda],
@@ -65,14 +68,16 @@ def _offered(spec: str, folder: Path) -> str:
 
 def compare(project: Project, work: Path, *, repeats: int) -> Times:
     for_conda = _offered(project.for_conda, folder := work / "run")
-    commands = _commands(project, for_conda)
+    commands = _commands(project, for_conda, records := work / project.title)
     empty, again, starts = defaultdict(list), defaultdict(list), []
     for repeat in range(repeats):  # In turns, so that a slow minute hits all alike.
         for name, command in commands.items():
-            if repeat and name not in (REPACK, UV):
+            if repeat and name in (PIP, MICROMAMBA):
                 continue
             for runs in (empty, again):
                 runs[name].append(measure(command, folder, CONDA_OVERRIDE_CUDA=12))
+                if name == REPACK:
+                    shutil.copytree(folder / "env/conda-meta", records, dirs_exist_ok=True)
                 shutil.rmtree(folder / "env")
             if name == REPACK and not repeat:
                 run = ["repack", "run", project.for_repack, "--cuda", "12", "--", "true"]
@@ -114,7 +119,8 @@ def draw(times: Times, path: Path) -> None:
     )
     both = figure.subplots(1, 2, sharex=True, sharey=True)
     titles = ("From an empty cache", "Again, into a new folder")
-    for axes, title, runs in zip(both, titles, (times.empty, times.again), strict=True):
+    for axes, title, every in zip(both, titles, (times.empty, times.again), strict=True):
+        runs = {name: run for name, run in every.items() if name != FLOOR}
         colours = ["#0b6bcb" if name == REPACK else "#999999" for name in runs]
         bars = axes.barh(list(runs), [run.wall for run in runs.values()], color=colours)
         axes.bar_label(bars, fmt="%.1f", padding=3)
