@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
+from functools import cache
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from repack.model.request import Request
@@ -44,6 +44,7 @@ class Workspace:
         self.remote = Remote(offline=options.offline)
         self.wheels = Wheelhouse(self.cache, self.remote, self.progress)
         self._solver: SolverProcess | None = None
+        self._detect_driver = cache(host.detect_driver)  # Copies share the answer.
         self._apply_request(Request())
         self.cards = parse_cards(options.gpu, self.catalog.cards()) if options.gpu else ()
         self.driver_version = parse_driver(options.driver) if options.driver else None
@@ -103,9 +104,9 @@ class Workspace:
         with closing(SolverProcess()) as own:
             yield self.with_solver(self._solver or own)
 
-    @cached_property
+    @property
     def driver(self) -> Driver | None:
-        return host.detect_driver()
+        return self._detect_driver()
 
     def usual_major(self, majors: Sequence[int]) -> int | None:
         if self.named_major in majors:

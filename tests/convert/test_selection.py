@@ -1,12 +1,13 @@
 """From a spec to the wheels of a release, with JAX's shipped manifest."""
 
 import shlex
+from unittest.mock import Mock
 
 import pytest
 from support import elf
 from support.packages import convert, convert_all
 from support.running import refusal, repack
-from support.wheels import CP, MACHINE, PURE, PYTHON, jax_release, make_wheel
+from support.wheels import CP, MACHINE, MANYLINUX, PURE, PYTHON, jax_release, make_wheel
 
 from repack.model.target import Driver, Gpu
 from repack.sources import host
@@ -119,6 +120,21 @@ def test_the_driver_and_the_oldest_card_choose_the_major(
     jax_release(wheels, "0.7.2", majors=(12, 13))
     driver(Driver(cuda, (Gpu("new", (9, 0), 1), Gpu("old", capability, 1))))
     assert planned("jaxlib")[0]["name"] == f"jax-cuda{major}-pjrt"
+
+
+def test_the_driver_is_asked_once_for_all_targets(wheels, index, monkeypatch):
+    detect = Mock(return_value=Driver((12, 4), (Gpu("card", (8, 0), 1),)))
+    monkeypatch.setattr(host, "detect_driver", detect)
+    for python in ("cp311", "cp312"):
+        make_wheel(
+            wheels,
+            tag=f"{python}-{python}-{MANYLINUX}",
+            files={"demo/core.so": elf.user(elf.provider("libcudnn.so.9"))},
+            requires=[f"nvidia-cudnn-cu{major}; extra == 'cu{major}'" for major in (12, 13)],
+            metadata="Provides-Extra: cu12\nProvides-Extra: cu13",
+        )
+    assert len(planned("demo", "--python", "3.11,3.12")) == 2
+    assert detect.call_count == 1
 
 
 def test_another_python_is_taken_with_a_note_if_the_running_one_has_no_wheel(wheels, index):
