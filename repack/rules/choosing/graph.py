@@ -100,6 +100,7 @@ class Graph(AbstractProvider[Demand, Node, Key]):
         self._roots: dict[str, list[Root]] = {}
         for root in job.roots:
             self._roots.setdefault(root.release.name, []).append(root)
+        self._positions = {project: position for position, project in enumerate(self._roots)}
         self.constraints = [
             spec
             for spec in settings.constraints
@@ -153,8 +154,7 @@ class Graph(AbstractProvider[Demand, Node, Key]):
             identifier in (cause.requirement.key, cause.parent and cause.parent.key)
             for cause in backtrack_causes
         )
-        roots = list(self._roots)
-        order = roots.index(identifier.project) if identifier.project in roots else len(roots)
+        order = self._positions.get(identifier.project, len(self._positions))
         return not settled, not clashed, not identifier.extra, order, identifier
 
     def is_satisfied_by(self, requirement: Demand, candidate: Node) -> bool:
