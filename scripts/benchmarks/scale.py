@@ -53,7 +53,9 @@ def _many_wheels(folder: Path, size: int) -> Command:
 
 
 def _full_channel(folder: Path, size: int) -> Command:
-    measure([*REPACK, *(_wheel(folder, f"old{n}", {}) for n in range(size))], folder)
+    wheels = [_wheel(folder, f"old{n}", {}) for n in range(size)]
+    for start in range(0, size, 250):  # Resolving takes quadratic time in the number of specs.
+        measure([*REPACK, *wheels[start : start + 250]], folder)
     return [*REPACK, _wheel(folder, "demo", {})]
 
 
