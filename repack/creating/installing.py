@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from repack.creating.prefix import moving_in
 from repack.environments import compile_bytecode, protect
 from repack.errors import RepackError, UsageError
 from repack.formats.files import scratch_folder
@@ -78,12 +79,13 @@ class Installation:
         protect(aside, install, [*our_channels(install, contents.channel), *others])
         if contents.variables:
             (aside / _META / "state").write_text(json.dumps({"env_vars": contents.variables}))
-        for entry in aside.iterdir():
-            if entry.name != _META:
-                entry.rename(prefix / entry.name)
-        for record in contents.records:
-            _run_post_link(record, prefix)
-        (aside / _META).rename(prefix / _META)
+        names = [entry.name for entry in aside.iterdir() if entry.name != _META]
+        with moving_in(prefix, names):
+            for name in names:
+                (aside / name).rename(prefix / name)
+            for record in contents.records:
+                _run_post_link(record, prefix)
+            (aside / _META).rename(prefix / _META)
         workspace.progress.status(f"Installed in {time.monotonic() - started:.1f}s")
 
     def _install(self, workspace: Workspace, target: Target, records: Sequence[Record]) -> None:

@@ -3,7 +3,7 @@
 import fcntl
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -12,6 +12,8 @@ from repack.formats.files import sweep_scratch
 
 CHANNEL = "repack-channel"
 """The folder in an environment that holds our packages, for a later `conda install`."""
+_UNFINISHED = ".repack-unfinished"
+"""A file that lists what a run is moving into the folder."""
 
 
 @contextmanager
@@ -23,9 +25,9 @@ def claimed(prefix: Path) -> Iterator[None]:
     prefix.mkdir(parents=True, exist_ok=True)
     with _alone_in(prefix):
         sweep_scratch(prefix)
-        if any(entry.name != CHANNEL for entry in prefix.iterdir()):
+        if {entry.name for entry in prefix.iterdir()} - _left_by_a_killed_run(prefix):
             raise _in_the_way(prefix)
-        _empty(prefix)  # A killed run may have left its channel.
+        _empty(prefix)
         try:
             yield
         except BaseException:
@@ -33,6 +35,20 @@ def claimed(prefix: Path) -> Iterator[None]:
             if not existed:
                 prefix.rmdir()
             raise
+
+
+@contextmanager
+def moving_in(prefix: Path, names: Sequence[str]) -> Iterator[None]:
+    """If the run is killed in this block, the next one may delete these entries of the folder."""
+    (prefix / _UNFINISHED).write_text("\n".join(names))
+    yield
+    (prefix / _UNFINISHED).unlink()
+
+
+def _left_by_a_killed_run(prefix: Path) -> set[str]:
+    listing = prefix / _UNFINISHED
+    moved = listing.read_text().splitlines() if listing.exists() else []
+    return {CHANNEL, _UNFINISHED, *moved}
 
 
 @contextmanager
@@ -55,8 +71,9 @@ def _empty(prefix: Path) -> None:
     for entry in prefix.iterdir():
         if entry.is_dir() and not entry.is_symlink():
             shutil.rmtree(entry)
-        else:
+        elif entry.name != _UNFINISHED:
             entry.unlink()
+    (prefix / _UNFINISHED).unlink(missing_ok=True)  # Last, in case this run is killed too.
 
 
 def _in_the_way(prefix: Path) -> UsageError:

@@ -155,7 +155,7 @@ def test_a_failure_leaves_no_folder():
     assert not Path("env").exists()
 
 
-def test_a_killed_run_leaves_no_environment():
+def kill_create_in_a_post_link_script():
     script = b'cd "$PREFIX/.."; touch reached; while [ -e reached ]; do sleep 0.05; done'
     write_forge(module("tool", "1.0", **{"bin/.tool-post-link.sh": script}))
     Path("environment.yml").write_text("dependencies: [tool, pip: [demo]]\n")
@@ -166,7 +166,21 @@ def test_a_killed_run_leaves_no_environment():
         assert "another run is making" in refusal("create", "demo", "-p", "env", *FORGE)
         child.kill()
     Path("reached").unlink()
-    assert not Path("env/conda-meta").exists()
+
+
+def test_a_killed_run_leaves_no_environment_and_the_next_clears_its_files():
+    kill_create_in_a_post_link_script()
+    assert Path("env/bin/.tool-post-link.sh").exists() and not Path("env/conda-meta").exists()
+    create("demo")
+    assert not Path("env/bin/.tool-post-link.sh").exists()
+    assert not list(Path("env").glob(".repack*"))
+
+
+def test_a_users_file_among_those_of_a_killed_run_is_kept():
+    kill_create_in_a_post_link_script()
+    Path("env/notes.txt").write_text("mine")
+    assert "is not empty" in refusal("create", "demo", "-p", "env", *FORGE, status=2)
+    assert Path("env/notes.txt").read_text() == "mine"
 
 
 def test_an_environment_that_fails_a_check_is_kept():
