@@ -61,9 +61,7 @@ def verify_install(
     keep = _check_keep(options.keep) if options.keep else None
     first = [[_inside(each, name) for each in channels] for name in install.subchannels]
     conda = replace(workspace.conda, first=[*first, list(channels)])
-    with workspace.sharing_a_solver() as sharing:  # Explaining a failure takes several solves.
-        solving = replace(sharing.conda, first=conda.first)
-        solve, records = check_solve(solving, workspace.catalog, install, options)
+    solve, records = check_solve(conda, workspace.catalog, install, options)
     if solve.status == "fail":
         return Report(title, _completed([solve], "cannot-run", "the solve failed"))
     if options.level == "solve":

@@ -63,6 +63,14 @@ def test_a_failed_solve_names_the_pin(bench, pin, expected):
     assert not report.passed and report.prefix is None
 
 
+def test_explaining_a_failed_solve_reads_the_index_once(bench, caplog):
+    with caplog.at_level("DEBUG", logger="repack"):
+        bench.verify(demo(depends=["leftpad"]))
+
+    assert caplog.text.count("Solving ") > 2
+    assert caplog.text.count("Starting the conda solver") == 1
+
+
 def test_the_solve_is_for_the_glibc_of_the_target(bench):
     report = bench.verify(demo(), install_of(demo(), glibc=(2, 17)))
 
