@@ -4,7 +4,6 @@ import logging
 import os
 import platform
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -17,7 +16,7 @@ from repack.rules.packages.install_line import CONDA_FORGE
 from repack.sources.cache import Cache
 from repack.sources.conda_cache import discard_damaged, discard_shards, forget_logins
 from repack.sources.condarc import Addresses, Condarc, read_condarc, without_secrets
-from repack.sources.solver_process import SolverProcess
+from repack.sources.solver_process import SolverProcess, given_or_new
 
 Channel = str | Path
 """A name, a URL or a folder."""
@@ -177,9 +176,7 @@ class CondaChannels:
                 f"`ssl_verify` in .condarc names {bundle}, which does not exist",
                 hint="Give true, false, or the path of your site's certificates",
             )
-        own = SolverProcess()
-        with Cache(self.cache_dir).using_conda(), closing(own):
-            process = self.process or own
+        with Cache(self.cache_dir).using_conda(), given_or_new(self.process) as process:
             reply = _ask(process, job, condarc, addresses, advance)
             # A failed download names its address. A damaged shard of an index names nothing.
             is_unexplained = reply.get("kind") == "GatewayError" and "://" not in reply["error"]

@@ -5,8 +5,8 @@ import logging
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -93,3 +93,10 @@ class SolverProcess:
             self._log.read().splitlines()[-5:],
             hint="Check that memory and disk are not full, and run the command again",
         )
+
+
+@contextmanager
+def given_or_new(given: SolverProcess | None) -> Iterator[SolverProcess]:
+    """A given process is left running. A new one ends with the block."""
+    with closing(SolverProcess()) as new:
+        yield given or new

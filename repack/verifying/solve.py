@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from dataclasses import replace
 
 from repack.model.package import Install, PackageId, spec_name
@@ -10,7 +9,7 @@ from repack.model.target import Target
 from repack.progress import count
 from repack.rules.manifests.catalog import Catalog
 from repack.sources.conda_forge import CondaChannels, Record, Solution
-from repack.sources.solver_process import SolverProcess
+from repack.sources.solver_process import given_or_new
 from repack.verifying.cpu_builds import CpuBuilds
 from repack.verifying.inspection import cuda_package_names
 from repack.verifying.options import VerifyOptions
@@ -22,7 +21,7 @@ _AUTO = "Use `--cuda-libs auto`, which converts NVIDIA's own wheels of such libr
 def check_solve(
     channels: CondaChannels, catalog: Catalog, install: Install, options: VerifyOptions
 ) -> tuple[Check, tuple[Record, ...]]:
-    with closing(SolverProcess()) as process:  # Explaining a failure takes several solves.
+    with given_or_new(channels.process) as process:  # Explaining a failure takes several solves.
         return _check_solve(replace(channels, process=process), catalog, install, options)
 
 

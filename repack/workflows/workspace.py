@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import cache
@@ -99,10 +99,10 @@ class Workspace:
     @contextmanager
     def sharing_a_solver(self) -> Iterator[Self]:
         """A copy whose solves read conda-forge's index once, and not once each."""
-        from repack.sources.solver_process import SolverProcess
+        from repack.sources.solver_process import given_or_new
 
-        with closing(SolverProcess()) as own:
-            yield self.with_solver(self._solver or own)
+        with given_or_new(self._solver) as solver:
+            yield self.with_solver(solver)
 
     @property
     def driver(self) -> Driver | None:
