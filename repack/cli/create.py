@@ -67,6 +67,7 @@ def create(
     requirement: RequirementFiles = None,
     editable: Editables = None,
     locked: Locked = False,
+    upgrade: Upgrade = False,
     upgrade_package: UpgradePackages = None,
     output: OwnChannel = None,
     require_gpu: RequireGpu = False,
@@ -145,6 +146,7 @@ def run(
         typer.Option("--prefix", "-p", metavar="ENV", help="Run in this environment, as it is."),
     ] = None,
     locked: Locked = False,
+    upgrade: Upgrade = False,
     upgrade_package: UpgradePackages = None,
     refresh: Annotated[bool, typer.Option("--refresh", help="Resolve again.")] = False,
     require_gpu: RequireGpu = False,
@@ -233,7 +235,7 @@ def asked_in(context: typer.Context, options: Options) -> Asked:
         options,
         [name for name, source in sources.items() if source and source.name == "COMMANDLINE"],
         locked=given["locked"],
-        upgrade=given.get("upgrade", False),
+        upgrade=given["upgrade"],
         upgrade_packages=tuple(given["upgrade_package"] or ()),
     )
 

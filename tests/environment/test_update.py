@@ -243,6 +243,18 @@ def test_it_follows_the_lock_and_adds_specs_beside_it():
     assert moved() == {"small": ("2.0", None)} and "small" not in Path("repack.lock").read_text()
 
 
+def test_create_and_run_upgrade_the_lock_of_their_files():
+    NEEDS.write_text("small\n")
+    repack("lock", *FORGE)
+    pure_wheel("small", "2.0")
+    create("--upgrade")
+    assert versions()["small"] == "2.0"
+    pure_wheel("small", "3.0")
+    command = [sys.executable, "-m", "repack", "run", "--upgrade", *FORGE, "--", "true"]
+    subprocess.run(command, check=True)
+    assert "small-3.0" in Path("repack.lock").read_text()
+
+
 def test_a_shared_channel_gets_the_new_packages():
     made_from("demo\n", "-o", "shared")
     assert moved("small") == {"small": (None, "1.0")}
