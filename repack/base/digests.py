@@ -15,8 +15,8 @@ def file_digest(path: Path, algorithm: str = "sha256") -> str:
 
 def file_crc32(path: Path) -> int:
     """Return a checksum that shows damage but no forgery, several times as fast as SHA-256."""
-    checksum = 0
-    with path.open("rb") as file:
-        while chunk := file.read(CHUNK):
-            checksum = isal_zlib.crc32(chunk, checksum)
+    checksum, buffer = 0, memoryview(bytearray(CHUNK))
+    with path.open("rb", buffering=0) as file:
+        while size := file.readinto(buffer):
+            checksum = isal_zlib.crc32(buffer[:size], checksum)
     return checksum

@@ -226,7 +226,7 @@ class CondaChannels:
         `final_prefix` is where the environment will be moved to.
         The installed packages named in `staying` are not touched. All others are removed.
         """
-        from repack.conda.unpacked import clean_packages, stamp_packages
+        from repack.conda.unpacked import clean_packages, remember_files, stamp_packages
 
         cache = Cache(self.cache_dir)
         ours = [each for each in cached if each.is_unpacked]
@@ -238,6 +238,7 @@ class CondaChannels:
 
         unpacked = new_folders(cache.conda / "pkgs", cached)
         clean_packages(cache, unpacked)
+        absent = [folder for folder in unpacked if not folder.exists()]
         self._run(
             advance,
             action="install",
@@ -252,6 +253,7 @@ class CondaChannels:
             is_watched=advance is not unwatched,
             platform=target.platform,
         )
+        remember_files(cache, absent)
         stamp_packages([*unpacked, *new_folders(cache.unpacked, ours)])
 
     def download(self, places: Mapping[Path, Record]) -> None:

@@ -21,7 +21,7 @@ def read_records(prefix: Path) -> dict[Path, dict[str, Any]]:
 
 
 def write_record(path: Path, record: Mapping[str, Any]) -> None:
-    write_atomically(path, json.dumps(record, indent=2).encode(), durable=False)
+    write_atomically(path, json.dumps(record).encode(), durable=False)
 
 
 def is_converted(record: Mapping[str, Any]) -> bool:

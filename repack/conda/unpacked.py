@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 from repack.base.cache import Cache, remove_atomically
 from repack.base.files import write_atomically
-from repack.conda.known_files import recalled_sha256
+from repack.conda.known_files import recalled_sha256, remember_sha256
 
 _PATHS = "info/paths.json"
 _STAMPS = "info/repack-stamps.json"
@@ -57,6 +57,16 @@ def stamp_packages(folders: Iterable[Path]) -> None:
                 now = _Stamp.of(os.lstat(f"{folder}/{name}"))
                 stamps[name] = earlier.get(name, now)._replace(ctime=now.ctime)
             write_atomically(folder / _STAMPS, json.dumps(stamps).encode(), durable=False)
+
+
+def remember_files(cache: Cache, folders: Iterable[Path]) -> None:
+    """Note the large files of packages that were just unpacked, to check them quickly later."""
+    for folder in folders:
+        with suppress(OSError, ValueError, LookupError):  # A later check then hashes them.
+            for file in _listed(folder):
+                if file["path_type"] == "hardlink":
+                    path = f"{folder}/{file['_path']}"
+                    remember_sha256(cache, path, file["size_in_bytes"], file["sha256"])
 
 
 def detach_from_cache(prefix: Path, largest: float = math.inf) -> None:
@@ -98,7 +108,7 @@ def _is_intact(cache: Cache, path: str, listed: dict[str, Any], stamp: _Stamp | 
         return False
     if "sha256" not in listed:  # A very old package: only a fresh copy is known to be clean.
         return stamp is None
-    if recalled_sha256(cache, Path(path)) != listed["sha256"]:
+    if recalled_sha256(cache, path) != listed["sha256"]:
         return False
     if stamp and stamp.mode != found.st_mode:
         _replace_with_copy(Path(path), stamp.mode)
