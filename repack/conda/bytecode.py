@@ -19,7 +19,8 @@ from repack.base.host import usable_cores
 from repack.conda.records import is_converted, read_records, write_record
 
 _CHILD = Path(__file__).with_name("compile_child.py")
-_MODULE = re.compile(r"lib/python[^/]+/site-packages/.+\.py")
+# A package's own tests are a third of SciPy or SymPy, and pytest compiles them anew anyway.
+_MODULE = re.compile(r"lib/python[^/]+/site-packages/(?!.+/tests/).+\.py")
 _BYTECODE = re.compile(r"__pycache__/([^/]+)\.[^./]+\.pyc$")
 
 
@@ -94,10 +95,17 @@ def _uncompiled(record: Mapping[str, Any]) -> list[str]:
 def _compile(prefix: Path, sources: Sequence[str]) -> dict[str, str]:
     """Return the .pyc file of each source that compiles. All paths are relative to the prefix."""
     workers = usable_cores()
+    sources = sorted(sources, key=lambda source: _size(prefix / source))  # For equal shares.
     shares = [sources[start::workers] for start in range(min(workers, len(sources)))]
     with ThreadPoolExecutor(workers) as pool:
         answers = list(pool.map(partial(_compile_share, prefix), shares))
     return {source: made for answer in answers for source, made in answer.items()}
+
+
+def _size(path: Path) -> int:
+    with suppress(FileNotFoundError):
+        return path.stat().st_size
+    return 0
 
 
 def _compile_share(prefix: Path, sources: Sequence[str]) -> dict[str, str]:

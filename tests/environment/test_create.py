@@ -259,3 +259,11 @@ def test_a_broken_program_inside_a_dependency_is_only_a_warning(wheels, asked, s
     make_wheel(wheels, "transport", files=files, requires=["nvidia-cublas-cu12"])
     gpu_wheel("front", requires=["nvidia-cublas-cu12", "transport"])
     assert "a program cannot start" in create(asked, status=status).out
+
+
+def test_a_packages_own_tests_get_no_bytecode():
+    files = dict.fromkeys(["lib/__init__.py", "lib/tests/test_it.py", "tests/top.py"], "")
+    make_wheel(Path("wheels"), "lib", files=files)
+    create("lib")
+    compiled = [Path(name).name for name in installed()["lib"]["files"] if name.endswith(".pyc")]
+    assert sorted(name.partition(".")[0] for name in compiled) == ["__init__", "top"]
