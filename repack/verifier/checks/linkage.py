@@ -33,6 +33,7 @@ class LinkageCheck:
         for binary in graph.dependencies:
             self._check_dependency(binary)
         self.provisional += undefined_symbols(context, graph)
+        graph.symbols.forget()
 
     def verdict(self, loaded: Collection[Path] = ()) -> Check:
         """Return the check, less what is disproved by the real paths that probes have `loaded`."""

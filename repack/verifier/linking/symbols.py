@@ -70,6 +70,10 @@ class SymbolSearch:
                 return found
         return []
 
+    def forget(self) -> None:
+        """Free the symbol tables, which take tens of megabytes. They are read again if needed."""
+        self._symbols.clear()
+
     def _not_defined_in(
         self, references: Iterable[Reference], files: Iterable[Path]
     ) -> list[Reference]:
