@@ -45,11 +45,15 @@ class HashMismatch(RepackError):
     """A file is not the one that its index lists."""
 
 
-class NotCached(RepackError):
+class FetchFailed(RepackError):
+    """A server or the cache did not deliver. That says nothing of what was asked for."""
+
+
+class NotCached(FetchFailed):
     """`--offline` needs something that the cache lacks."""
 
 
-class Forbidden(RepackError):
+class Forbidden(FetchFailed):
     """A server answered 403 to a request that carried no login."""
 
 
@@ -94,7 +98,8 @@ def located(where: str, *, keep_usage: bool = False) -> Iterator[None]:
     try:
         yield
     except RepackError as error:
-        kind = UsageError if keep_usage and isinstance(error, UsageError) else RepackError
+        kept = (FetchFailed, UsageError) if keep_usage else (FetchFailed,)
+        kind = next((each for each in kept if isinstance(error, each)), RepackError)
         raise kind(f"{where}: {error.message}", error.details, error.hint) from None
 
 

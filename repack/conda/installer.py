@@ -1,6 +1,7 @@
 """The one way from solved records to an environment, for `create`, `verify` and `sync`."""
 
 import json
+import logging
 import shutil
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from repack.base.cache import Cache
+from repack.base.errors import RepackError
 from repack.base.files import scratch_folder, write_atomically
 from repack.base.host import host_platform, host_python
 from repack.base.package import Install
@@ -29,6 +31,8 @@ from repack.conda.solver_process import SolverProcess
 from repack.manifests.catalog import Catalog
 
 _META = "conda-meta"
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -68,17 +72,23 @@ class Installer:
         self._background, self._progress = background, progress
         self._ahead: Future[None] | None = None
         self._started = 0.0
-        self._linked: Collection[Record] = ()
+        self._linked: Mapping[str, Mapping[str, Any]] = {}
 
     def read_indexes(self) -> None:
         """Load the channels' indexes in the background. A failure shows in the first solve."""
         here = Target(host_python(), host_platform())
         self._background.submit(self.conda.search, here, ["python"])
 
+    def start_likely(self, target: Target, specs: Sequence[str], preferred: Sequence[str]) -> None:
+        """Solve and install a guess in the background, unless an install has started already."""
+        if not self._started:
+            self._started = time.monotonic()
+            self._background.submit(self._link_likely, target, specs, preferred)
+
     def start(self, target: Target, records: Sequence[Record]) -> None:
         """Install some packages in the background. `finish` removes any that it is not given."""
-        self._started = time.monotonic()
-        self._ahead = self._background.submit(self._link, target, records)
+        self._started = self._started or time.monotonic()
+        self._ahead = self._background.submit(self._link_new, target, records)
 
     def finish(
         self,
@@ -102,8 +112,7 @@ class Installer:
         aside, prefix, started = self._aside, self.prefix, self._started or time.monotonic()
         if self._ahead:
             self._ahead.result()
-        staying = [record.name for record in records if record in self._linked]
-        self._link(install.target, records, uncached, staying)
+        self._link_new(install.target, records, uncached)
         overlaps = self._settle()
         if run_code and not sandbox:  # A wheel can replace the Python that would compile it.
             compile_bytecode(aside, Cache(self.conda.cache_dir))
@@ -165,6 +174,22 @@ class Installer:
             )
         return overlaps
 
+    def _link_likely(self, target: Target, specs: Sequence[str], preferred: Sequence[str]) -> None:
+        try:
+            if records := self.conda.solve_preferring(target, specs, preferred).records:
+                self._link(target, records)
+        except RepackError as error:  # If it matters, the real install meets it too.
+            log.debug("Nothing is installed ahead: %s", error.message)
+            shutil.rmtree(self._aside, ignore_errors=True)
+
+    def _link_new(
+        self, target: Target, records: Sequence[Record], uncached: Collection[str] = ()
+    ) -> None:
+        staying = [
+            record.name for record in records if self._linked.get(record.name) == record.entry
+        ]
+        self._link(target, records, uncached, staying)
+
     def _link(
         self,
         target: Target,
@@ -183,7 +208,7 @@ class Installer:
                 final_prefix=self.prefix,
                 staying=staying,
             )
-        self._linked = set(records)
+        self._linked = {record.name: record.entry for record in records}
 
 
 def store_variables(prefix: Path, variables: Mapping[str, str], stale: Iterable[str] = ()) -> None:

@@ -6,7 +6,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from repack.base.errors import RepackError, UsageError, hint_for
+from repack.base.errors import FetchFailed, RepackError, UsageError, hint_for
 from repack.base.progress import Advance
 from repack.conda.condarc import Addresses, Condarc, read_condarc
 from repack.conda.index_cache import discard_shards, forget_logins
@@ -118,5 +118,5 @@ def _explained(job: Job, kind: str, text: str) -> RepackError:
         hint = FOLDER_OVER_FILE  # py-rattler links side by side, so it may meet the clash itself.
     hint = hint_for(text) or hint
     if job["action"] in ("install", "download"):
-        return RepackError(f"the packages could not be {job['action']}ed", lines, hint=hint)
-    return RepackError("a conda channel could not be read", lines, hint=hint)
+        return FetchFailed(f"the packages could not be {job['action']}ed", lines, hint=hint)
+    return FetchFailed("a conda channel could not be read", lines, hint=hint)

@@ -128,7 +128,8 @@ def obtain_lock(
         preferred = Preferred.of_lock(read_lock(asked.beside), asked.beside.parent).before(
             preferred
         )
-    return _resolve_lock(asked, folder, channel, progress, installer, preferred)
+    ahead = None if installed else installer  # `update` copies its environment only later.
+    return _resolve_lock(asked, folder, channel, progress, installer, preferred, ahead)
 
 
 @contextmanager
@@ -161,6 +162,7 @@ def _resolve_lock(
     progress: Progress,
     installer: Installer,
     preferred: Preferred,
+    ahead: Installer | None,
 ) -> Iterator[tuple[Request, "LocatedLock", "Staging"]]:
     """Resolve specs and files. Yield their request, its lock, and a place to pack."""
     options = asked.options
@@ -178,7 +180,9 @@ def _resolve_lock(
     downloader = Downloader(request.sources, remote, options, progress)
     with closing(Staging(channel, downloader, settings, progress)) as staging:
         request, kept = preferred.apply(request, asked, conda)
-        located = resolve(request, options, folder, downloader, conda, progress, staging, kept)
+        located = resolve(
+            request, options, folder, downloader, conda, progress, staging, kept, ahead
+        )
         _check_platform([located.lock.target.platform])
         note_absent_upgrades(asked, located.lock, progress)
         yield request, located, staging

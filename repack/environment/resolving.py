@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
-from repack.base.errors import HashMismatch, RepackError, UsageError
+from repack.base.errors import FetchFailed, HashMismatch, RepackError, UsageError
 from repack.base.options import Options
 from repack.base.package import Install, spec_name
 from repack.base.progress import Progress, count
@@ -15,6 +15,7 @@ from repack.channel.builds import Builds
 from repack.channel.installs import install_for
 from repack.conda.channels import CondaChannels, Record
 from repack.conda.install_line import CONDA_FORGE
+from repack.conda.installer import Installer
 from repack.converter.completion import Planned
 from repack.converter.convert import builds_in
 from repack.converter.flow import Flow, Step
@@ -25,6 +26,7 @@ from repack.emitter.plan import Plan
 from repack.emitter.recipe import Recipe
 from repack.environment.build_context import open_workshop, planned_environment
 from repack.environment.building import SourceBuilds
+from repack.environment.head_start import start_ahead
 from repack.environment.located import LocatedLock
 from repack.environment.lock_builds import with_builds
 from repack.environment.lock_channels import channel_label, labelled_spec, locked_packages
@@ -46,11 +48,13 @@ def resolve(
     progress: Progress,
     staging: Staging | None = None,
     earlier: Sequence[str] = (),
+    installer: Installer | None = None,
 ) -> LocatedLock:
     """Return a lock for `folder`. Its sources are built, and nothing is packed.
 
     With `staging`, our builds are numbered for its channel. `earlier` are specs for the conda
-    packages of an earlier lock: each holds unless something else forbids it.
+    packages of an earlier lock: each holds unless something else forbids it. An `installer` starts
+    on the likely ones while the wheels download.
     """
     request = fit_export(request, downloader, conda, progress)
 
@@ -59,7 +63,7 @@ def resolve(
             may_build = not options.no_build
             sources = SourceBuilds(request, downloader, conda, workshop, may_build=may_build)
             located = resolve_with(
-                sources, options, folder, downloader, conda, progress, staging, earlier
+                sources, options, folder, downloader, conda, progress, staging, earlier, installer
             )
             return with_builds(located, sources.finished, request, downloader, workshop.tools)
 
@@ -91,7 +95,7 @@ def _as_of(
     index.start_again(time)
     try:
         return get_lock()
-    except (HashMismatch, UsageError):
+    except (FetchFailed, HashMismatch, UsageError):
         raise
     except RepackError as error:
         progress.note(f"taking the newest releases after all. With that day's, {error.message}")
@@ -108,12 +112,15 @@ def resolve_with(
     progress: Progress,
     staging: Staging | None = None,
     earlier: Sequence[str] = (),
+    installer: Installer | None = None,
 ) -> LocatedLock:
     """Plan the environment, and again after each step of its sources, until all have wheels."""
     while True:
         job = environment_job(sources.request, downloader, conda, progress)
         if sources.build_pure_python(job.target):
             continue
+        if installer:
+            start_ahead(installer, sources.request, downloader, earlier, job)
         located, planned = _lock_of(
             job, sources.request, options, folder, downloader, conda, progress, staging, earlier
         )

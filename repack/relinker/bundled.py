@@ -103,13 +103,15 @@ def strip(
             )
         else:
             removed.append(copy)
-            lowest = max(versions, default=None)
-            bounds = SpecifierSet(f">={lowest}" if lowest else "")
-            if lowest and library.versioning == "separate":
-                bounds = same_abi(lowest)
+            bounds = stand_in_versions(library, max(versions)) if versions else SpecifierSet()
             reason = f"replaces the bundled {posixpath.basename(copy.member)}"
             needs.append(Need(library.name, bounds, f"{reason}: {rule.reason}" if rule else reason))
     return Stripping(tuple(removed), tuple(needs), tuple(notes))
+
+
+def stand_in_versions(library: Library, copied: Version) -> SpecifierSet:
+    """Return the versions of a library that can replace a copy of this version."""
+    return same_abi(copied) if library.versioning == "separate" else SpecifierSet(f">={copied}")
 
 
 def _held_libraries(copies: list[Copy], members: Iterable[Member]) -> dict[Library, str]:

@@ -197,6 +197,13 @@ def test_an_old_checkout_takes_the_newest_where_its_days_releases_fail(index, mo
     assert lock(file).versions["engine"] == "4"
 
 
+def test_a_failed_request_does_not_move_an_old_checkout_to_the_newest(index, monkeypatch):
+    publish("a 1", "a 3")
+    file = old_checkout(index, monkeypatch, "a")
+    index.on("a-1-", lambda request: request.send(404))
+    assert "cannot fetch" in refused(file)
+
+
 def test_a_conflict_names_the_clash_and_not_what_backtracking_ruled_out():
     publish("zeta 1: einops==1 | rich==2", "swarms 1: einops==1 | rich==1")
     publish("einops 1", "einops 2", "rich 1", "rich 2")

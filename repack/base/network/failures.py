@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import requests
 import urllib3
 
-from repack.base.errors import Forbidden, RepackError
+from repack.base.errors import FetchFailed, Forbidden
 from repack.base.network.settings import timeout
 
 BROKEN = (requests.RequestException, urllib3.exceptions.HTTPError)
@@ -19,12 +19,12 @@ _OFFLINE_HINT = "Check the network and the proxy, or use --offline to work from 
 
 @contextmanager
 def explaining(url: str, hint: str = _OFFLINE_HINT) -> Iterator[None]:
-    """Turn a failed download into a RepackError. `hint` serves the causes that have none."""
+    """Turn a failed download into a FetchFailed. `hint` serves the causes that have none."""
     try:
         yield
     except BROKEN as error:
         cause, own_hint = explain(error)
-        kind = Forbidden if _lacks_login(error) else RepackError
+        kind = Forbidden if _lacks_login(error) else FetchFailed
         raise kind(f"cannot fetch {url}: {cause}", hint=own_hint or hint) from None
 
 

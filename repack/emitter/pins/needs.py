@@ -75,6 +75,10 @@ class WheelNeeds:
                 needs.append(evaluator.added(rule, self._metadata, None))
         return expand_extras(needs, evaluator, self.sources, [])
 
+    def unchecked(self) -> list[Need]:
+        """Return its needs on the target, even if a rule matches nothing."""
+        return self._needs(self.evaluator(), [])
+
     def checked(self, notes: list[str]) -> list[Need]:
         """Return its needs on the target. Refuse a rule or an extra that matches nothing."""
         evaluator, metadata, wheel = self.evaluator(), self._metadata, self.choice.ref.filename
