@@ -6,7 +6,7 @@ from functools import cached_property
 from repack.base.errors import NeedsNewerSystem, NoCodeForCard
 from repack.base.progress import Progress
 from repack.base.target import Cuda
-from repack.converter.extra_sources import extra_sources, toolkit_releases
+from repack.converter.extra_sources import extra_sources, needs_with_extras, toolkit_releases
 from repack.converter.fitting import Judge
 from repack.converter.lookup_links import read_lookups
 from repack.converter.other_releases import Adviser
@@ -75,18 +75,29 @@ class Analyst:
     ) -> None:
         self._judge = judge
         self._request, self._job, self._scanner, self._progress = request, job, scanner, progress
+        self._scanned: dict[object, Scanned] = {}
         self._analysed: dict[object, Analysed] = {}
 
     def scan(self, release: Release, resolution: Resolution, suppliers: Suppliers) -> Scanned:
+        release = release.with_refs(self._scanner.downloader.with_hashes(release.refs))
+        needs = needs_with_extras(resolution, release, self._request.catalog)
+        others = (resolution.release_of(need.name) for need in needs)
+        sources = tuple(needs), tuple(other and other.choices for other in others)
+        key = release.choices, release.target, sources, release.name in resolution.roots
+        if key not in self._scanned:
+            self._scanned[key] = self._scan(release, resolution)
+        use, context = self._scanned[key].use, self._scanned[key].context
+        return Scanned(replace(use, release=release), replace(context, suppliers=suppliers))
+
+    def _scan(self, release: Release, resolution: Resolution) -> Scanned:
         catalog, scanner = self._request.catalog, self._scanner
-        release = release.with_refs(scanner.downloader.with_hashes(release.refs))
         facts = {ref.name: scanner.facts(ref) for ref in release.refs}
         metadata = [each.metadata for each in facts.values()]
         extras = ExtraSources(
             extra_sources(resolution, release, catalog, scanner),
             toolkit_releases(metadata, release.target, catalog.cuda, scanner),
         )
-        context = Context(catalog, self._request.rules, facts, extras, suppliers=suppliers)
+        context = Context(catalog, self._request.rules, facts, extras)
         majors = frozenset(offered_majors(release, context))
         private = None if majors else private_major(release, context)
         is_asked_for = release.name in resolution.roots
