@@ -52,7 +52,11 @@ def installer_in(
 ) -> Iterator["Installer"]:
     """Yield an installer that works on the environment for `prefix` in `scratch`/environment."""
     with pool(1) as background, closing(SolverProcess()) as process:
-        yield Installer(replace(conda, process=process), prefix, scratch, background, progress)
+        installer = Installer(
+            replace(conda, process=process), prefix, scratch, background, progress
+        )
+        with closing(installer):
+            yield installer
 
 
 class Installer:
@@ -71,8 +75,13 @@ class Installer:
         self.prefix, self.scratch, self._aside = prefix, scratch, scratch / "environment"
         self._background, self._progress = background, progress
         self._ahead: Future[None] | None = None
+        # A guess has a process of its own, so that the planner's solves need not wait for it.
+        self._guessing = SolverProcess(is_urgent=False)
         self._started = 0.0
         self._linked: Mapping[str, Mapping[str, Any]] = {}
+
+    def close(self) -> None:
+        self._guessing.close()
 
     def read_indexes(self) -> None:
         """Load the channels' indexes in the background. A failure shows in the first solve."""
@@ -177,7 +186,8 @@ class Installer:
     def _link_likely(self, target: Target, specs: Sequence[str], preferred: Sequence[str]) -> None:
         try:
             if records := self.conda.solve_preferring(target, specs, preferred).records:
-                self._link(target, records)
+                with closing(self._guessing):
+                    self._link(target, records, process=self._guessing)
         except RepackError as error:  # If it matters, the real install meets it too.
             log.debug("Nothing is installed ahead: %s", error.message)
             shutil.rmtree(self._aside, ignore_errors=True)
@@ -196,9 +206,11 @@ class Installer:
         records: Sequence[Record],
         uncached: Collection[str] = (),
         staying: Collection[str] = (),
+        process: SolverProcess | None = None,
     ) -> None:
+        conda = replace(self.conda, process=process or self.conda.process)
         with self._progress.task(f"Installing {count(len(records), 'package')}", None) as advance:
-            self.conda.install(
+            conda.install(
                 target,
                 self._aside,
                 cached=[record for record in records if record.name not in uncached],

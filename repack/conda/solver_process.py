@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from repack.base.errors import RepackError
 from repack.base.progress import Advance
 
 _CHILD = Path(__file__).with_name("rattler_child.py")
+_NICENESS = 10
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +24,8 @@ log = logging.getLogger(__name__)
 class SolverProcess:
     """A child that starts with its first job, takes one at a time, and keeps indexes loaded."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_urgent: bool = True) -> None:
+        self._is_urgent = is_urgent
         self._turn, self._stack = Lock(), ExitStack()
         self._child: subprocess.Popen[str] | None = None
         self._variables: Mapping[str, str] | None = None
@@ -63,6 +66,9 @@ class SolverProcess:
             process_group=0,  # Ctrl-C reaches us alone, and we stop the child.
         )
         self._stack.enter_context(self._child)
+        if not self._is_urgent:
+            with suppress(OSError):
+                os.setpriority(os.PRIO_PROCESS, self._child.pid, os.nice(0) + _NICENESS)
         self._variables = variables
         if self._is_closed:
             self._child.kill()
