@@ -13,6 +13,7 @@ from measure import Command, Run, Target, heading, measure, median, row
 PYTHON = f"3.{sys.version_info.minor}"
 REPACK, UV, PIP, MICROMAMBA = "repack create", "uv pip install", "pip install", "micromamba create"
 FLOOR = "floor: conda-forge's packages alone"
+UNCHECKED, BARE = "repack, without checks", "repack, without checks or bytecode"
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,12 @@ def _commands(project: Project, for_conda: str, records: Path) -> dict[str, Comm
     python, spec = shlex.quote(sys.executable), shlex.quote(project.for_pip)
     uv = "uv --quiet --system-certs --cache-dir cache"
     pip = f"{python} -m pip --quiet --cache-dir cache --python env/bin/python"
+    create = ["create", project.for_repack, "--cuda", "12", "-p", "env"]
+    unchecked = [sys.executable, "-P", Path(__file__).with_name("unchecked.py")]
     return {
-        REPACK: ["repack", "create", project.for_repack, "--cuda", "12", "-p", "env"],
+        REPACK: ["repack", *create],
+        UNCHECKED: [*unchecked, *create],
+        BARE: ["env", "NO_BYTECODE=1", *unchecked, *create],
         FLOOR: [sys.executable, Path(__file__).with_name("forge_alone.py"), records],
         UV: ["sh", "-ec", f"{uv} venv --python {python} env; {uv} pip install -p env {spec}"],
         PIP: ["sh", "-ec", f"{python} -m venv --without-pip env; {pip} install {spec}"],
@@ -70,8 +75,10 @@ def _twice(name: str, command: Command, folder: Path, records: Path) -> tuple[Ru
     first = measure(command, folder, CONDA_OVERRIDE_CUDA=12)
     if name == REPACK:
         shutil.copytree(folder / "env/conda-meta", records, dirs_exist_ok=True)
-        measure(["repack", "lock", *command[2:-2]], folder)
-        command = ["repack", "create", "repack.lock", "-p", "env"]
+    if name in (REPACK, UNCHECKED, BARE):
+        start = command.index("create")
+        measure(["repack", "lock", *command[start + 1 : -2]], folder)
+        command = [*command[:start], "create", "repack.lock", "-p", "env"]
     shutil.rmtree(folder / "env")
     return first, measure(command, folder, CONDA_OVERRIDE_CUDA=12)
 
