@@ -75,6 +75,9 @@ class Catalog:
     """The same without the user's manifests, if there are any."""
     forced: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The user's overrides: by distribution, the lines that replace a wheel's requirement on it."""
+    _found: dict[str, Manifest | None] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     def with_forced(self, lines: Iterable[tuple[str, str]]) -> "Catalog":
         forced: dict[str, tuple[str, ...]] = {}
@@ -83,9 +86,11 @@ class Catalog:
         return replace(self, forced=forced)
 
     def find(self, distribution: str) -> Manifest | None:
-        name = canonicalize_name(distribution)
-        aliased = (each for each in self.projects.values() if name in each.aliases)
-        return _owner(self.projects.values(), name) or next(aliased, None)
+        if distribution not in self._found:
+            name = canonicalize_name(distribution)
+            aliased = (each for each in self.projects.values() if name in each.aliases)
+            self._found[distribution] = _owner(self.projects.values(), name) or next(aliased, None)
+        return self._found[distribution]
 
     def project_for(self, distribution: str) -> Manifest:
         return self.find(distribution) or Manifest(

@@ -204,12 +204,14 @@ def licence_members(facts: WheelFacts) -> dict[str, str]:
     usual = ("licen[sc]e*", "copying*", "notice*", "thirdpartynotices*", "third_party_notices*")
     own, elsewhere = {}, {}
     for path in (member.path for member in facts.members if member.link is None):
+        if path.count("/") > 2 and not path.startswith(folder):
+            continue
         name = posixpath.basename(path)
         named_so = matches(name.lower(), usual) and not name.endswith((".py", ".pyi", ".pyc"))
         if path.startswith(f"{folder}licenses/"):
             own[path] = path.removeprefix(f"{folder}licenses/")
         elif path.startswith(folder) and (named_so or name in declared):
             own[path] = path.removeprefix(folder)
-        elif named_so and path.count("/") <= 2:
+        elif named_so:
             elsewhere[path] = path
     return own or elsewhere

@@ -1,7 +1,7 @@
 """What a resolution starts from, and what it gives."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -138,6 +138,22 @@ class Resolution:
     def release_of(self, distribution: str) -> Release | None:
         """Return the release that has this distribution. None if no wheel was chosen for it."""
         return self.releases.get(self.projects.get(distribution, ""))
+
+    def meets(self, need: Need) -> bool:
+        """Tell whether a chosen wheel meets it, with its extras resolved too."""
+        release = self.release_of(need.name)
+        if not (choice := release and release.choice_for(need.name)):
+            return False
+        has_extras = all((need.name, extra) in self.extra_needs for extra in need.extras)
+        return has_extras and need.versions.contains(choice.ref.version, prereleases=True)
+
+    def with_needs(self, learned: Sequence[tuple[str, Need]]) -> Self:
+        """Add needs that it meets already, each to the release of the wheel with that file name."""
+        needs = dict(self.needs)
+        for name, release in self.releases.items():
+            filenames = {ref.filename for ref in release.refs}
+            needs[name] += tuple(need for filename, need in learned if filename in filenames)
+        return replace(self, needs=needs)
 
     def renamed(self, packages: Mapping[str, str]) -> Self:
         """Give the wheels of these distributions other conda names."""

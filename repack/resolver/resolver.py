@@ -98,10 +98,12 @@ def widen(job: Job, resolution: Resolution, scope: Scope, settings: Settings) ->
         majors = majors_in(resolution.needs[project], settings.catalog)
         return not release.version.local and majors <= ({cuda.major} if cuda else set())
 
-    added = scope.ours - before.ours
-    is_only_added = added and before.whole and scope == before.with_ours(added)
-    if is_only_added and all(map(demands_nothing_new, added)):
-        return replace(resolution, scope=scope)
+    added, learned = scope.ours - before.ours, scope.learned[len(before.learned) :]
+    grown = replace(before.with_ours(added), learned=(*before.learned, *learned))
+    has_only_grown = (added or learned) and before.whole and scope == grown
+    is_met = all(resolution.meets(need) for _, need in learned)
+    if has_only_grown and is_met and all(map(demands_nothing_new, added)):
+        return replace(resolution.with_needs(learned), scope=scope)
     return resolve(job, scope, settings)
 
 

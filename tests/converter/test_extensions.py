@@ -1,11 +1,16 @@
 """A wheel that links against torch brings the torch that it was built for."""
 
+from pathlib import Path
+from unittest.mock import Mock
+
 import pytest
 from support import elf
 from support.lab import FORGE, write_forge
 from support.packages import convert_all
 from support.running import repack
 from support.wheels import make_wheel
+
+from repack.resolver import resolver
 
 pytestmark = pytest.mark.usefixtures("index")
 SYMBOLS = {"2.8.0": "_ZN2at3old", "2.9.0": "_ZN2at6middle", "2.10.0": "_ZN2at3new"}
@@ -91,3 +96,15 @@ def test_a_wheel_with_a_file_for_each_torch_takes_any_and_downloads_one(wheels, 
     packages = convert_all(make_wheel(wheels, "demo", files=files))
     assert packages["pytorch"].index["version"] == "2.10.0"
     assert torch_downloads(index) == {"2.10.0"}
+
+
+@pytest.mark.parametrize(
+    ("symbol", "taken", "again"), [("3new", "2.10.0", 0), ("3old", "2.8.0", 1)]
+)
+def test_it_resolves_again_only_for_another_torch(wheels, monkeypatch, symbol, taken, again):
+    extension(wheels, f"_ZN2at{symbol}", requires=["torch"])
+    write_forge()
+    monkeypatch.setattr(resolver, "resolve", counted := Mock(wraps=resolver.resolve))
+    repack("lock", "demo", *FORGE)
+    assert f"torch-{taken}-" in Path("repack.lock").read_text()
+    assert counted.call_count == again
