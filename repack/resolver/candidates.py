@@ -94,11 +94,19 @@ class Candidates:
         return list(self._matching[pre])
 
     def source_only(self, pre: bool) -> list[Version]:
-        """Return the matching releases that have only a source archive, newest first."""
+        """Return the matching releases that have source and no Linux wheel, newest first."""
         if self.spec.files:
             return []
-        versions = self.listings.source_versions(self.spec.name) - self.anchor_files.keys()
+        sources = self.listings.source_versions(self.spec.name)
+        versions = [each for each in sources if not self._has_linux_wheel(each)]
         return sorted(self.spec.versions.filter(versions, prereleases=pre or None), reverse=True)
+
+    def for_linux(self, pre: bool) -> list[Version]:
+        """Return the matching releases that have a wheel for Linux, newest first."""
+        return list(filter(self._has_linux_wheel, self.versions(pre)))
+
+    def _has_linux_wheel(self, version: Version) -> bool:
+        return any(map(tags.platforms, self.anchor_files.get(version, ())))
 
     def is_newer_as_source(self, pre: bool) -> bool:
         """Tell whether pip would build a newer release, and not take a wheel that may be years old.
@@ -106,7 +114,7 @@ class Candidates:
         That never holds for a framework, or where the user has named the wheel's place or hash.
         """
         sources = [each for each in self.source_only(pre) if not each.is_prerelease]
-        wheels, name = self.versions(pre), self.spec.name
+        wheels, name = self.for_linux(pre), self.spec.name
         if not (sources and wheels and sources[0] > wheels[0]):
             return False
         return not (self.catalog.find(name) or self.listings.needs_own_wheel(name))

@@ -270,7 +270,7 @@ class Graph(AbstractProvider[Demand, Node, Key]):
         known = candidates.listings.unbuilt_versions(spec.name, self._scope.target)
         versions = sorted(spec.versions.filter(known, prereleases=pre or None), reverse=True)
         if newer_than_wheels:
-            versions = [each for each in versions if each > candidates.versions(pre)[0]]
+            versions = [each for each in versions if each > candidates.for_linux(pre)[0]]
         preferred = self._settings.preferred.get(spec.name)
         return [Node(key, unbuilt=it) for it in sorted(versions, key=lambda it: it != preferred)]
 

@@ -57,7 +57,7 @@ def select(candidates: Candidates, matrix: Matrix, pre: bool) -> Selection:
 
 
 def is_source_only(candidates: Candidates, pre: bool) -> bool:
-    return not candidates.versions(pre) and bool(candidates.source_only(pre))
+    return not candidates.for_linux(pre) and bool(candidates.source_only(pre))
 
 
 def check_exists(candidates: Candidates) -> None:

@@ -264,3 +264,14 @@ def test_hashes_also_bind_what_a_source_brings_in():
     Path("app-1.tar.gz").rename("v1.tar.gz")
     manifest = write("engine.toml", 'project = "engine"\n[[host]]\nreason = "its ABI changes"')
     assert "needs engine" in refused(write("all.txt", line + digest), "--manifest", manifest)
+
+
+@pytest.mark.parametrize("older", [None, "0.9"])
+def test_wheels_for_other_systems_do_not_keep_a_source_from_being_built(older):
+    for version in ("1.0", "1.1"):
+        make_wheel(Path("wheels"), "engine", version, tag="cp311-cp311-win_amd64")
+    sdist("wheels", "engine", "1.0")
+    if older:
+        pure_wheel("engine", older)
+    create("engine")
+    assert versions()["engine"] == "1.0" and python("import engine; print(engine.FROM)") == "source"
