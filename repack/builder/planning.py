@@ -169,7 +169,7 @@ class BuildPlanner:
     def _toolchain(
         self, target: Target, versions: Sequence[CudaVersion], more: tuple[str, ...]
     ) -> list[Record]:
-        key = target.platform, target.glibc, tuple(versions), more
+        key = target.platform, target.glibc, target.python, tuple(versions), more
         if key not in self._toolchains:
             found = solve_toolchain(self._conda, self._catalog, target, versions, more)
             self._toolchains[key] = found

@@ -25,6 +25,7 @@ def solve_toolchain(
     """Solve for GCC and the build tools, with the first of `cuda_versions` that is whole."""
     table, platform = catalog.toolchain(), target.platform
     host = [table.gcc_spec(platform, usual=True), *table.build_tools, *more]
+    host += table.for_headers(target.python)
     host.append(table.sysroot_spec(platform, target.glibc, usual=True))
     requests = [[f"cuda-version {dotted(it)}.*", table.nvcc, *table.cuda] for it in cuda_versions]
     anywhere, failures = Target(target.python, platform), []

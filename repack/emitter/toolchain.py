@@ -56,6 +56,11 @@ def toolchain_plan(
         Pin(sysroot, "what it compiles must run on this glibc", upstream=usual),
         Pin("python", "its files go into site-packages"),
     ]
+    for spec in table.for_headers(target.python):
+        pins.append(Pin(spec, "Python.h includes crypt.h"))
+        # Compilers are told of Python's headers, and not of the environment's.
+        abi = "m" if target.python.minor < 8 else ""
+        files.append(File(f"include/python{target.python}{abi}/crypt.h", link="../crypt.h"))
     major = target.cuda.major if target.cuda and compilers == "cuda" else None
     if major:
         specs = (f"cuda-version {major}.*", table.nvcc, *table.cuda, *table.for_shells)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from repack.base.errors import RepackError
-from repack.base.target import MACHINES, Glibc, dotted, parse_glibc
+from repack.base.target import MACHINES, Glibc, Python, dotted, parse_glibc
 from repack.manifests.cuda import CudaTable
 
 PACKAGE = "repack-toolchain"
@@ -28,6 +28,7 @@ class ToolchainTable:
     cuda: tuple[str, ...]
     build_tools: tuple[str, ...]
     for_shells: tuple[str, ...]
+    crypt: str
     programs: Mapping[str, str]
     imports: Mapping[str, str]
     once_present: Mapping[str, str]
@@ -40,6 +41,10 @@ class ToolchainTable:
         newest = min(limits, default=None)
         name = self.sysroot.format(platform=platform)
         return f"{name} <={dotted(newest)}" if newest else name
+
+    def for_headers(self, python: Python) -> list[str]:
+        """Return the packages that Python.h needs besides the sysroot."""
+        return [self.crypt] if python.minor < 9 else []
 
     def host_programs(self, platform: str) -> dict[str, str]:
         """Return each program's usual name, with its path in a prefix."""

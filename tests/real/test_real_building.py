@@ -180,3 +180,13 @@ def test_tensorflows_xla_finds_libdevice_in_the_environment():
     assert used["libdevice.10.bc"].startswith(str(Path("env").resolve()))
     jitted = "tf.function(lambda x: tf.sin(x) + 1, jit_compile=True)(0.0)"
     assert python(f"import tensorflow as tf; print(float({jitted}))") == "1.0"
+
+
+@pytest.mark.heavy
+def test_python_3_8_finds_crypt_h_in_a_build_and_at_run_time():
+    write("old/module.cpp", MODULE)
+    core = "Extension('core', ['module.cpp'])"
+    write("old/setup.py", f"from setuptools import *\nsetup(name='old', ext_modules=[{core}])")
+    checks, _ = create("./old", "triton==2.1.0", "--cuda", "12", "--python", "3.8")
+    assert checks["compile"]["summary"] == "a C++ extension compiled and loaded"
+    assert python("import core; print(core.__name__)") == "core"
