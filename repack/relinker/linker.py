@@ -27,6 +27,8 @@ from repack.relinker.search_paths import (
 )
 from repack.resolver.requirements import Need
 
+_MOST_NOTES = 3
+
 
 @dataclass
 class Linkage:
@@ -60,6 +62,8 @@ class Linkage:
         by_user: dict[str, list[str]] = {}
         for soname, user in sorted(self.missing.items()):
             by_user.setdefault(user, []).append(soname)
+        if len(by_user) > _MOST_NOTES:
+            by_user = {f"{len(by_user)} of its files": sorted(self.missing)}
         for user, sonames in by_user.items():
             yield (
                 f"nothing provides {', '.join(sonames)} for {user}, as after `pip install`. "

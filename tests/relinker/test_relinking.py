@@ -247,3 +247,10 @@ def test_a_kept_cuda_library_wins_over_ld_library_path(wheels, tmp_path):
     (tmp_path / "libcublas.so.10").write_bytes(other)
     site = convert(make_wheel(wheels, files=files)).site
     assert elf.ask(site / "demo/a.so", LD_LIBRARY_PATH=str(tmp_path)) == 1
+
+
+def test_many_files_that_lack_libraries_share_one_note(wheels):
+    files = {f"demo/{name}.so": elf.library(needs=(f"lib{name}.so.1",)) for name in "qwxy"}
+    said = repack(make_wheel(wheels, files=files)).err
+    assert said.count("nothing provides") == 1
+    assert "libq.so.1, libw.so.1, libx.so.1, liby.so.1 for 4 of its files" in said
