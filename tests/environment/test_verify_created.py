@@ -100,3 +100,17 @@ def test_a_wheel_named_for_the_cpu_brings_no_cuda_from_its_extra():
     assert verified()["load"]["summary"].startswith("front and tensorflow can be imported")
     create("tensorflow-cpu[and-cuda]", prefix="asked")
     assert "libcublas" in versions("asked")
+
+
+@pytest.mark.parametrize(("requires", "status"), [([], "pass"), (["nvidia-cublas-cu12"], "fail")])
+def test_a_symbol_that_a_wheels_own_library_lacks_fails_only_with_cuda(requires, status):
+    files = {
+        "media/__init__.py": "",
+        "media/codec.so": elf.user(
+            elf.provider("libstub.so", symbol_version="V1"), search="$ORIGIN"
+        ),
+        "media/libstub.so": elf.library("libstub.so"),
+    }
+    make_wheel(Path("wheels"), "media", files=files, requires=requires)
+    linkage = checks(create("media", "--json", status=None).json["report"])["linkage"]
+    assert linkage["status"] == status and "lacks symbols" in linkage["findings"][0]["message"]

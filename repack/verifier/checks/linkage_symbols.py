@@ -72,6 +72,9 @@ def _explain(
         library = next((each for each in libraries if each.info.soname == soname), None)
         owner = _owner(context, library) if library else None
         message = f"{soname}{f' of {owner}' if owner else ''} lacks symbols that are needed"
+        if library and _is_within_a_plain_wheel(context, binary, library):
+            details = _details(shown, versioned)
+            return Finding(f"{message}, as after `pip install`", None, details, warning=True)
         hint = _upgrade_hint(context, owner)
         return Finding(message, hint, _details(shown, versioned), warning=has_sound_variant)
     details = _details(shown, references)
@@ -92,6 +95,12 @@ def _explain(
         return Finding(message, hint, details, warning=has_sound_variant or bool(names_release))
     message = "some files need symbols that no library in the environment defines"
     return Finding(message, None, details, warning=True)
+
+
+def _is_within_a_plain_wheel(context: CheckContext, binary: Binary, library: Binary) -> bool:
+    """Tell whether one wheel without CUDA ships both, so that no pin of ours can be to blame."""
+    own, other = (context.environment.distribution_of(each.path) for each in (binary, library))
+    return bool(own and own is other and own.origin and not own.origin.get("cuda"))
 
 
 def _owner(context: CheckContext, library: Binary) -> CondaPackage | Distribution | None:
