@@ -114,3 +114,11 @@ def test_a_symbol_that_a_wheels_own_library_lacks_fails_only_with_cuda(requires,
     make_wheel(Path("wheels"), "media", files=files, requires=requires)
     linkage = checks(create("media", "--json", status=None).json["report"])["linkage"]
     assert linkage["status"] == status and "lacks symbols" in linkage["findings"][0]["message"]
+
+
+def test_a_library_that_is_named_like_a_module_is_not_imported():
+    files = {"saver/__init__.py": "", "saver_hook.abi3.so": elf.library(needs=("libcublas.so.12",))}
+    make_wheel(Path("wheels"), "saver", files=files, requires=["nvidia-cublas-cu12"])
+    load = checks(create("saver", "--json").json["report"])["load"]
+    assert load["status"] == "pass" and not load["findings"]
+    assert any("libcublas" in each["path"] for each in load["used"])

@@ -2,12 +2,16 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from repack.binaries.elf import BadElf
+from repack.binaries.symbols import read_symbols
 from repack.relinker.search_paths import folders_of
 from repack.verifier.installed.environment import Distribution
 
 _MODULE = re.compile(r"([A-Za-z_]\w*)\.(?:py|(?:cpython-[\w-]+|abi3)\.so)")
+_ENTRY_POINTS = ("PyInit", "PyModExport")
 _NOT_FOR_IMPORT = {"benchmarks", "conftest", "docs", "examples", "setup", "test", "tests"}
 _NAMESPACE_LINE = re.compile(r"\s*(#.*)?|.*(extend_path|declare_namespace).*")
 _LAST_FOLDER = re.compile(r"""["'/](\w+)["']""")
@@ -33,6 +37,7 @@ def modules_of(distribution: Distribution) -> list[str]:
     outermost = [parts for parts in packages if not _is_inside(parts, packages)]
     single = [parts for parts in files if len(parts) <= 2 and not _is_inside(parts, packages)]
     outermost, single = _public(outermost), _public(single)
+    single = [parts for parts in single if not _is_library(distribution.locate(files[parts]))]
     meant = [
         parts
         for parts in single
@@ -90,6 +95,15 @@ def _is_namespace(distribution: Distribution, init: str, files: dict[Parts, str]
     if any(path.rpartition("/")[0] == folder for path in others):
         return False
     return all(map(_NAMESPACE_LINE.fullmatch, distribution.read(init).splitlines()))
+
+
+def _is_library(path: Path) -> bool:
+    """Tell whether it is only named like an extension module, as setuptools names all it builds."""
+    if path.suffix != ".so":
+        return False
+    with suppress(OSError, BadElf), path.open("rb") as file:
+        return not any(name.startswith(_ENTRY_POINTS) for name in read_symbols(file).defined)
+    return False
 
 
 def _is_inside(parts: Parts, packages: set[Parts]) -> bool:
