@@ -22,7 +22,7 @@ _USUAL_GIB_PER_JOB = 2.5
 _KEPT = re.compile(r"LANG|LC_\w+|TZ|USER|LOGNAME|SSL_CERT_\w+|\w+_CA_BUNDLE|(?i:\w+_proxy)")
 _HIDDEN = re.compile(
     r"(.*-)?(cc|c\+\+|cpp|gcc|g\+\+|c89|c99|gfortran|clang(\+\+)?|ld(\.\w+)?|as)(-[\d.]+)?"
-    r"|nvcc|nvidia-smi|ptxas|cmake|ccache|python.*|pip[\d.]*"
+    r"|nvcc|nvidia-smi|ptxas|cmake|ccache|cargo|rust(c|doc|up)|python.*|pip[\d.]*"
 )
 # Newer releases of GCC no longer include these by the way, and old sources count on that.
 _OLD_SOURCES_HEADER = """\

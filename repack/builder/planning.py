@@ -88,6 +88,8 @@ class BuildPlanner:
         if compilers == "cuda":
             versions, cards = self._cuda_and_cards(source, planned, frameworks.values())
         more = tuple(spec for rule in rules for spec in rule.conda)
+        if source.survey.uses_rust:
+            more += (self._catalog.toolchain().rust,)
         toolchain = [] if compilers == "none" else self._toolchain(target, versions, more)
         marks = self._versions_that_matter(toolchain, target, more)
         libraries = planned.libraries if toolchain else ()

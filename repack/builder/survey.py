@@ -24,6 +24,7 @@ _COMPILES = re.compile(
     r"|scikit.build|skbuild|mesonpy|maturin|setuptools.rust"
 )
 _USES_CUDA = re.compile(r"CUDAExtension|\bnvcc\b|\.cu\b|CUDA_(HOME|PATH|ROOT)|CUDAToolkit|_CUDA_")
+_USES_RUST = re.compile(r"maturin|setuptools.rust")
 _LEAVES_FOLDER = re.compile(r"""\.\./|["']\.\.["']|\.parent\.parent|parents\[|dirname\(.*dirname""")
 _ASKS_GIT = re.compile(r"""_scm|-scm|versioneer|-vcs|dynamic.versioning|pbr|["']git["' ]""")
 _VARIABLE = re.compile(r"""(?:environ\.get\(|getenv\(|environ\[)\s*["'](\w+)""")
@@ -52,6 +53,10 @@ class Survey:
         if not _COMPILES.search(self.text):
             return "none"
         return "cuda" if _USES_CUDA.search(self.text) else "host"
+
+    @property
+    def uses_rust(self) -> bool:
+        return bool(_USES_RUST.search(self.text))
 
     @property
     def leaves_its_folder(self) -> bool:

@@ -28,6 +28,7 @@ class ToolchainTable:
     cuda: tuple[str, ...]
     build_tools: tuple[str, ...]
     for_shells: tuple[str, ...]
+    rust: str
     crypt: str
     programs: Mapping[str, str]
     imports: Mapping[str, str]

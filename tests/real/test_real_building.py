@@ -190,3 +190,13 @@ def test_python_3_8_finds_crypt_h_in_a_build_and_at_run_time():
     checks, _ = create("./old", "triton==2.1.0", "--cuda", "12", "--python", "3.8")
     assert checks["compile"]["summary"] == "a C++ extension compiled and loaded"
     assert python("import core; print(core.__name__)") == "core"
+
+
+@pytest.mark.heavy
+def test_a_rust_project_gets_conda_forges_cargo():
+    system = "[build-system]\nrequires = ['maturin']\nbuild-backend = 'maturin'\n"
+    write("tool/pyproject.toml", f"{system}[project]\nname = 'tool'\nversion = '1'\n")
+    write("tool/Cargo.toml", "[package]\nname = 'tool'\nversion = '1.0.0'\nedition = '2021'\n")
+    write("tool/src/main.rs", 'fn main() { print!("{}", env!("CARGO")); }')
+    create("./tool")
+    assert Path(hidden("env/bin/tool").stdout).parents[1].joinpath("conda-meta").is_dir()
