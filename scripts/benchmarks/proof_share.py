@@ -21,7 +21,10 @@ _PINNING = (
     "repack.converter.analyst.Analyst.analyse",
     "repack.converter.analyst.plan_release",
 )
-_SOLVING = ("repack.conda.channels.CondaChannels.solve",)
+_SOLVING = (
+    "repack.conda.channels.CondaChannels.solve",
+    "repack.conda.channels.CondaChannels.search",  # The first one loads conda-forge's index.
+)
 seconds: Counter[str] = Counter()
 
 
