@@ -29,6 +29,7 @@ def forecast_pins(request: Request, resolution: Resolution, scanner: Scanner) ->
     needs = [
         need
         for release in resolution.releases.values()
+        if all(ref.name in resolution.metadata for ref in release.refs)  # Offline, some may lack.
         for need in _stated_needs(request, resolution, release, scanner)
         if catalog.is_cuda(need.name)
     ]

@@ -1,9 +1,11 @@
+import shutil
 import time
 import zipfile
 from pathlib import Path
 
 import pytest
-from support.lab import create, gpu_wheel, python, versions, write_forge
+from support.lab import FORGE, create, gpu_wheel, python, versions, write_forge
+from support.running import refusal
 
 
 def cached_cublas():
@@ -62,3 +64,13 @@ def metadata_of(wheel):
 
 def files_of(prefix):
     return sorted(path.relative_to(prefix) for path in Path(prefix).rglob("*"))
+
+
+def test_offline_without_a_wheels_metadata_there_is_no_guess_and_a_clear_error(index):
+    write_forge()
+    gpu_wheel()
+    create("demo")
+    for folder in Path("cache/v1").iterdir():
+        if folder.is_dir() and folder.name != "pages":
+            shutil.rmtree(folder)
+    assert "not in the cache" in refusal("create", "demo", "--offline", "-p", "again", *FORGE)
