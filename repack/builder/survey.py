@@ -19,12 +19,12 @@ _LEGACY_BACKEND = "setuptools.build_meta:__legacy__"
 _BUILD_FILES = ("setup.py", "setup.cfg", "CMakeLists.txt", "meson.build", "hatch_build.py")
 _MOST_MODULES = 200
 
+_USES_RUST = re.compile(r"maturin|setuptools.rust")
 _COMPILES = re.compile(
     r"ext[_-]modules|Extension\(|cythonize|cffi_modules|mypyc|build_clib"
-    r"|scikit.build|skbuild|mesonpy|maturin|setuptools.rust"
+    rf"|scikit.build|skbuild|mesonpy|{_USES_RUST.pattern}"
 )
 _USES_CUDA = re.compile(r"CUDAExtension|\bnvcc\b|\.cu\b|CUDA_(HOME|PATH|ROOT)|CUDAToolkit|_CUDA_")
-_USES_RUST = re.compile(r"maturin|setuptools.rust")
 _LEAVES_FOLDER = re.compile(r"""\.\./|["']\.\.["']|\.parent\.parent|parents\[|dirname\(.*dirname""")
 _ASKS_GIT = re.compile(r"""_scm|-scm|versioneer|-vcs|dynamic.versioning|pbr|["']git["' ]""")
 _VARIABLE = re.compile(r"""(?:environ\.get\(|getenv\(|environ\[)\s*["'](\w+)""")
